@@ -52,6 +52,7 @@ unsafe fn read_options(options: *const kiln_store_options) -> Result<StoreOption
         peer_wait: Duration::from_millis(or_default(given.peer_wait_ms, defaults.peer_wait.as_millis() as u64)),
         // SAFETY: passed on from the caller.
         secret: (!given.secret.is_null()).then(|| unsafe { boundary::c_string(given.secret) }.to_bytes().into()),
+        ..defaults
     })
 }
 

@@ -42,8 +42,7 @@ impl Admin {
             }
         }
         let open = |read_only| {
-            let (max_bytes, max_entries) = (Some(u64::MAX), Some(u64::MAX));
-            let options = StoreOptions { read_only, shared, max_bytes, max_entries, ..Default::default() };
+            let options = StoreOptions { read_only, shared, keeps_budget: false, ..Default::default() };
             let (store, state) = Store::open_quietly(location, options)?;
             state.map_err(|error| store.error("open", &error)).map(|()| store)
         };

@@ -47,12 +47,21 @@ pub struct StoreOptions {
     pub peer_wait: Duration,
     /// Entries are signed with it, and those that are not are rejected. `None`: `$KILN_SECRET`, if that is set.
     pub secret: Option<Vec<u8>>,
+    /// False for the command, whose writes evict nothing and leave the remembered budget as it is.
+    pub(crate) keeps_budget: bool,
 }
 
 impl Default for StoreOptions {
     fn default() -> Self {
-        let peer_wait = Duration::from_secs(600);
-        Self { read_only: false, shared: false, max_bytes: None, max_entries: None, peer_wait, secret: None }
+        Self {
+            read_only: false,
+            shared: false,
+            max_bytes: None,
+            max_entries: None,
+            peer_wait: Duration::from_secs(600),
+            secret: None,
+            keeps_budget: true,
+        }
     }
 }
 

@@ -105,6 +105,13 @@ def test_a_copy_hits(store, ids):
     assert cache("image").get(b"old") == bytes(3 << 20)
 
 
+def test_copy_neither_keeps_nor_changes_the_budget_of_its_target(store, ids, tmp_path):
+    kilncache.Cache("kernels", store=kilncache.Store("image", max_entries=1, max_bytes=1000))
+    run("copy", store, "image")
+    assert len(keys("image")) == 3
+    assert struct.unpack_from("<QQ", (tmp_path / "image/usage").read_bytes(), 24) == (1, 1000)
+
+
 def test_copy_leaves_damage_behind(store, ids):
     alter(store, ids["old"], flip_last_bit)
     assert "checksum is wrong" in text("copy", store, "image", code=1)

@@ -29,9 +29,7 @@ const SMALL_FILE: usize = 1 << 20;
 pub struct Directory {
     layout: Layout,
     is_writable: bool,
-    budget: Budget,
-    /// To a cache. The command writes without a budget, and must not leave that behind.
-    is_attached: AtomicBool,
+    budget: Option<Budget>,
     claims: Claims,
     /// A lock that never goes costs one wait, not one a write.
     was_denied_a_turn: AtomicBool,
@@ -46,8 +44,7 @@ impl Directory {
         let directory = Self {
             layout,
             is_writable: !options.read_only,
-            budget: Budget { entries: options.max_entries, bytes: options.max_bytes },
-            is_attached: AtomicBool::new(false),
+            budget: options.keeps_budget.then_some(Budget { entries: options.max_entries, bytes: options.max_bytes }),
             claims: Claims::default(),
             was_denied_a_turn: AtomicBool::new(false),
         };
@@ -83,10 +80,6 @@ impl Directory {
     fn commit(&self, id: Id, temporary: &Path, size: u64, replace: bool) -> io::Result<bool> {
         let path = self.layout.entry(id);
         let mut tally = self.tally()?;
-        if self.is_attached.load(Relaxed) {
-            // In case the tally was lost since.
-            tally.last_given = self.budget.or(tally.last_given).at_least(tally.last_given);
-        }
         // Now and then, for what was copied in or left behind. The odds keep the mean cost the same at any size.
         if process::random().is_multiple_of(tally.shards[usize::from(id.shard())].entries.saturating_add(16)) {
             _ = tally.recount(id.shard());
@@ -96,7 +89,11 @@ impl Directory {
             return Ok(false);
         }
         let (added, replaced) = (Amount::of_entry(size), present.unwrap_or_default());
-        budget::make_room(&mut tally, added.minus(replaced), self.budget, Some(id))?;
+        if let Some(budget) = self.budget {
+            // In case the tally was lost since `trim`.
+            tally.last_given = budget.or(tally.last_given).at_least(tally.last_given);
+            budget::make_room(&mut tally, added.minus(replaced), budget, Some(id))?;
+        }
         // Before the rename, so that a crash leaves the tally too high, which the next scan for room corrects.
         tally.change(id.shard(), |amount| amount.plus(added).minus(replaced));
         tally.write();
@@ -139,7 +136,8 @@ impl Backend for Directory {
     }
 
     fn write(&self, id: Id, entry: &[u8], replace: bool) -> io::Result<bool> {
-        let is_too_large = |last_given| Amount::of_entry(entry.len() as u64).exceeds(self.budget.limit(last_given));
+        let amount = Amount::of_entry(entry.len() as u64);
+        let is_too_large = |last_given| self.budget.is_some_and(|budget| amount.exceeds(budget.limit(last_given)));
         if is_too_large(Amount::default()) && is_too_large(self.tally()?.last_given) {
             let message = format!("an entry of {} bytes is larger than the store's budget", entry.len());
             return Err(io::Error::new(ErrorKind::FileTooLarge, message));
@@ -197,10 +195,10 @@ impl Backend for Directory {
     }
 
     fn trim(&self) -> io::Result<()> {
-        self.is_attached.store(true, Relaxed);
+        let Some(budget) = self.budget else { return Ok(()) };
         let mut tally = self.tally()?;
-        tally.last_given = self.budget.or(tally.last_given);
-        let trimmed = budget::make_room(&mut tally, Amount::default(), self.budget, None);
+        tally.last_given = budget.or(tally.last_given);
+        let trimmed = budget::make_room(&mut tally, Amount::default(), budget, None);
         tally.write();
         trimmed
     }
