@@ -113,6 +113,37 @@ fn a_hit_that_races_with_an_erase_keeps_its_value_and_one_side_destroys_it() {
 }
 
 #[test]
+fn an_entrys_first_hit_keeps_its_value_through_an_eviction() {
+    check(1, |cache| {
+        put_and_warm(&cache, "warm", 0);
+        let life = put(&cache, "a", 1);
+        let evictor = spawn(&cache, |cache| put(cache, "b", 2));
+        if let Some(_held) = get(&cache, "a") {
+            life.assert_alive();
+        }
+        evictor.join().unwrap().assert_alive();
+        life.assert_dropped_once();
+    });
+}
+
+#[test]
+fn an_entrys_first_hit_keeps_its_value_while_the_table_grows_and_is_cleared() {
+    check(4, |cache| {
+        put_and_warm(&cache, "warm", 0);
+        let life = put(&cache, "a", 1);
+        let writer = spawn(&cache, |cache| {
+            put(cache, "b", 2);
+            cache.clear_memory();
+        });
+        if let Some(_held) = get(&cache, "a") {
+            life.assert_alive();
+        }
+        writer.join().unwrap();
+        life.assert_dropped_once();
+    });
+}
+
+#[test]
 fn a_hit_never_returns_the_entry_that_took_over_its_index() {
     check(1, |cache| {
         let life = put_and_warm(&cache, "a", 1);

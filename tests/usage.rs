@@ -1,17 +1,22 @@
 //! What hits leave behind: each entry's count and recency, also when a thread hits once and then does nothing more.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Barrier;
 use std::thread;
 
-use kilncache::{Cache, Options, Request};
+use kilncache::{Cache, Options, Request, Value};
 
 type Named = Cache<&'static str>;
 
-fn cache_of(names: &[&'static str]) -> Named {
+fn with_room<V: Value>(entries: usize) -> Cache<V> {
     let mut options = Options::default();
-    options.max_entries = names.len() as u64;
-    let cache = Cache::new(options);
+    options.max_entries = entries as u64;
+    Cache::new(options)
+}
+
+fn cache_of(names: &[&'static str]) -> Named {
+    let cache = with_room(names.len());
     names.iter().for_each(|name| put(&cache, name));
     cache
 }
@@ -114,4 +119,55 @@ fn entries_that_leave_right_after_a_hit_keep_counts_of_their_own() {
         assert_eq!(hits(&cache), [(name, 0)].into());
         hit(&cache, name);
     }
+}
+
+/// Enough that insertions may go unannounced to other threads.
+const MANY: usize = 256;
+
+fn put_numbers(cache: &Cache<usize>, numbers: Range<usize>) {
+    numbers.for_each(|number| _ = cache.put(&number.to_string(), &Request::default(), number).unwrap());
+}
+
+fn hits_on(cache: &Cache<usize>, number: usize) -> Option<u64> {
+    cache.entries(None).unwrap().iter().find(|entry| *entry.value == number).map(|entry| entry.hits)
+}
+
+#[test]
+fn another_threads_hit_spares_its_entry_for_a_whole_turnover_within_a_32nd() {
+    // The other thread's clock falls far behind, and then may run far ahead.
+    for (earlier_hits, next) in [0, 10 * MANY].into_iter().flat_map(|hits| (0..20).map(move |n| (hits, 4 * MANY + n))) {
+        let (cache, target) = (with_room(MANY), next - MANY / 2);
+        let hit = |number: usize| _ = cache.get(&number.to_string(), &Request::default()).unwrap().unwrap();
+        let step = Barrier::new(2);
+        put_numbers(&cache, 0..MANY);
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                hit(0);
+                step.wait();
+                step.wait();
+                (0..=earlier_hits).for_each(|_| hit(target));
+            });
+            step.wait();
+            put_numbers(&cache, MANY..next);
+            step.wait();
+        });
+        let (spared_until, gone_by) = (next + MANY - 1 - MANY / 32, next + MANY + MANY / 32);
+        put_numbers(&cache, next..spared_until);
+        assert_eq!(hits_on(&cache, target), Some(earlier_hits as u64 + 1), "after {next}");
+        put_numbers(&cache, spared_until..gone_by);
+        assert_eq!(hits_on(&cache, target), None, "after {next} and {earlier_hits} hits");
+    }
+}
+
+#[test]
+fn used_and_unused_entries_pass_no_hits_to_those_that_follow() {
+    let (cache, mut random) = (with_room(MANY), fastrand::Rng::with_seed(1));
+    let mut expected = Vec::new();
+    for number in 0..20 * MANY {
+        put_numbers(&cache, number..number + 1);
+        expected.push(random.u64(..4).saturating_sub(1));
+        (0..expected[number]).for_each(|_| _ = cache.get(&number.to_string(), &Request::default()).unwrap().unwrap());
+        assert_eq!(hits_on(&cache, number), Some(expected[number]));
+    }
+    assert!(cache.entries(None).unwrap().iter().all(|entry| entry.hits == expected[*entry.value]));
 }

@@ -252,27 +252,31 @@ impl<V> Deref for Borrowed<'_, V> {
 }
 
 /// A table's counts of entries that it no longer links to. Dropping this may destroy them, so it is done outside locks.
-pub struct Unlinked<V: Send + Sync + 'static>(SmallVec<[Counted<V>; 2]>);
+pub struct Unlinked<V: Send + Sync + 'static> {
+    entries: SmallVec<[Counted<V>; 2]>,
+    may_be_pinned: bool,
+}
 
 impl<V: Send + Sync + 'static> Unlinked<V> {
-    pub(super) fn extend(&mut self, entry: Option<Counted<V>>) {
-        entry.into_iter().for_each(|entry| self.0.push(entry));
+    pub(super) fn push(&mut self, entry: Counted<V>, may_be_pinned: bool) {
+        self.entries.push(entry);
+        self.may_be_pinned |= may_be_pinned;
     }
 }
 
 impl<V: Send + Sync + 'static> Default for Unlinked<V> {
     fn default() -> Self {
-        Self(SmallVec::new())
+        Self { entries: SmallVec::new(), may_be_pinned: false }
     }
 }
 
 impl<V: Send + Sync + 'static> Drop for Unlinked<V> {
     fn drop(&mut self) {
-        if self.0.is_empty() {
+        if !self.may_be_pinned {
             return;
         }
         for (slot, pinned) in pins::pinned() {
-            if let Some(entry) = self.0.iter().find(|entry| entry.0.as_ptr().cast() == pinned) {
+            if let Some(entry) = self.entries.iter().find(|entry| entry.0.as_ptr().cast() == pinned) {
                 slot.keep(pinned, Box::new(Counted::new(&entry.borrow())));
             }
         }

@@ -45,7 +45,7 @@ impl<V> Reader<V> {
             cold();
             return None;
         }
-        lane.count_hit(&self.usage, &entry);
+        lane.count_hit(&entry);
         Some(entry)
     }
 
@@ -60,6 +60,6 @@ impl<V> Reader<V> {
     #[inline(never)]
     pub fn hit_where(&self, hash: u32, wanted: impl FnMut(&Ref<V>) -> bool) -> Option<Ref<V>> {
         let lane = self.usage.lane()?;
-        self.table.find(lane.thread?, hash, wanted).inspect(|entry| lane.count_hit(&self.usage, entry))
+        self.table.find(lane.thread?, hash, wanted).inspect(|entry| lane.count_hit(entry))
     }
 }

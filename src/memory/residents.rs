@@ -19,6 +19,9 @@ use crate::key::{Hashed, Key, Shape};
 /// Up to half of the indices can be awaiting reuse, and two more for each thread.
 const MOST_ENTRIES: u64 = Position::LIMIT as u64 / 2 - (1 << 20);
 
+/// While unused entries replace one another, the order between threads may be off by one in so many of the entries.
+const ORDER_TOLERANCE: usize = 32;
+
 #[derive(Clone, Copy)]
 pub struct Budget {
     pub entries: u64,
@@ -80,13 +83,16 @@ impl<V: Send + Sync + 'static> Memory<V> {
 
     /// Finds the entry and counts the hit.
     pub fn hit(&mut self, key: Hashed<'_>) -> Option<Ref<V>> {
-        self.peek(key).inspect(|entry| self.usage.count_hit(entry))
+        self.peek(key).inspect(|entry| self.count_hit(entry))
     }
 
     /// Finds the entry and marks it as just used, without counting a hit.
     #[inline(always)]
     pub fn get(&mut self, key: Hashed<'_>) -> Option<Ref<V>> {
-        self.peek(key).inspect(|entry| self.usage.touch(entry))
+        self.peek(key).inspect(|entry| {
+            self.table.mark_used(entry);
+            self.usage.touch(entry);
+        })
     }
 
     /// Finds the entry, and leaves no trace.
@@ -97,6 +103,7 @@ impl<V: Send + Sync + 'static> Memory<V> {
 
     /// Counts a hit on an entry that the caller came by in another way, and that may not be here.
     pub fn count_hit(&mut self, entry: &Ref<V>) {
+        self.table.mark_used(entry);
         self.usage.count_hit(entry);
     }
 
@@ -112,7 +119,7 @@ impl<V: Send + Sync + 'static> Memory<V> {
         }
         self.evict_for(1, weight);
         let index = self.queue.take_index(self.usage.lanes(), |index| self.usage.is_awaited(index));
-        let last_use = self.usage.insert(index);
+        let last_use = self.usage.insert(index, self.table.len() / ORDER_TOLERANCE);
         self.table.link(index, entry);
         let credit = if self.policy == Policy::Cost { policy::credit(refetch_ns, weight, self.budget) } else { 0 };
         self.queue.push(index, last_use, credit);
@@ -188,7 +195,7 @@ impl<V: Send + Sync + 'static> Memory<V> {
         if self.policy == Policy::Cost {
             self.queue.set_credit(index, policy::credit(refetch_ns, Ref::weight(entry), self.budget));
         }
-        self.evict_for(0, 0);
+        self.shrink();
     }
 
     fn remove_at(&mut self, index: u32, why: Departure) {
@@ -207,7 +214,7 @@ impl<V: Send + Sync + 'static> Memory<V> {
         }
         self.bytes -= u128::from(Ref::weight(&entry));
         self.evictions += u64::from(matches!(why, Departure::Evicted));
-        self.table.unlink(index);
+        self.usage.vacate(index, self.table.unlink(index) != Some(false));
     }
 
     pub fn clear(&mut self) {
@@ -220,7 +227,12 @@ impl<V: Send + Sync + 'static> Memory<V> {
 
     pub fn set_budget(&mut self, budget: Budget) {
         self.budget = budget;
+        self.shrink();
+    }
+
+    fn shrink(&mut self) {
         self.evict_for(0, 0);
+        self.usage.announce();
     }
 
     /// Evicts until there is room for so many more entries and bytes.
@@ -246,7 +258,9 @@ impl<V: Send + Sync + 'static> Memory<V> {
     }
 
     fn lowest(&mut self) -> Option<(u32, u64)> {
-        self.queue.lowest(|index, known| self.table.get(index).map(|_| self.usage.last_use(index, known)))
+        self.queue.lowest(|index, known| {
+            self.table.is_used(index).map(|is_used| if is_used { self.usage.last_use(index, known) } else { known })
+        })
     }
 
     /// The entries that have left since the last call. Drop them after the lock.

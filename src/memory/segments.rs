@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use crate::sys::pages;
-use crate::sys::sync::{AtomicPtr, AtomicU32, AtomicU64};
+use crate::sys::sync::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
 /// The length of segment 0. Each further segment is twice as long as the one before.
 const FIRST: usize = if cfg!(loom) { 4 } else { 64 };
@@ -21,6 +21,8 @@ pub unsafe trait Zeroed: Default + Sync {}
 unsafe impl Zeroed for AtomicU64 {}
 // SAFETY: the default is 0.
 unsafe impl Zeroed for AtomicU32 {}
+// SAFETY: the default is 0.
+unsafe impl Zeroed for AtomicUsize {}
 // SAFETY: the default is null.
 unsafe impl<T> Zeroed for AtomicPtr<T> {}
 

@@ -1,9 +1,12 @@
 //! A hash table of entries with one writer at a time and any number of readers, who take no lock.
 //!
-//! A bucket is null, or an entry's address with four bits of its hash in the low bits. Collisions probe linearly. An entry
-//! is *linked* while a bucket holds it, and the writer empties every such bucket before it gives the entry up. A reader
-//! may see buckets stale or half moved. So it can miss an entry that is there, and must then ask again under the writer's
-//! lock, but what it finds is always right.
+//! A bucket is 0, or an entry's address with a *tag*: seven bits of its hash, and whether it is *used*. Collisions probe
+//! linearly. An entry is *linked* while a bucket holds it, and the writer empties every such bucket before it gives the
+//! entry up. A reader may see buckets stale or half moved. So it can miss an entry that is there, and must then ask again
+//! under the writer's lock, but what it finds is always right.
+//!
+//! An entry starts unused, and its first hit marks it before pinning it. The writer takes a word out of a bucket only by
+//! exchange, so it misses no mark. No thread has a pin or a record of an unused entry, and none is disturbed when it goes.
 //!
 //! A linked entry also has a small *index* that never changes, by which the rest of `memory` refers to it.
 
@@ -19,22 +22,33 @@ use crate::key::Hashed;
 use crate::sys::sync::{AtomicPtr, AtomicUsize};
 use crate::sys::{cold, pages};
 
-type Bucket = AtomicPtr<()>;
+type Bucket = AtomicUsize;
 
-const TAG_MASK: usize = align_of::<Entry<()>>() - 1;
+const TAG_MASK: usize = 0xFF;
+const USED: usize = 1;
+/// Brings bits 48 to 55 of an address to the bottom. Linux leaves those zero unless it is asked for more address space,
+/// whereas ARM's memory tags lie above them.
+const ROTATION: u32 = 16;
 
+/// That of a used entry, and so never 0.
 #[inline(always)]
 fn tag(hash: u32) -> usize {
-    (hash >> 28) as usize & TAG_MASK
+    (hash >> 24) as usize | USED
 }
 
-fn word_for<V>(entry: &Ref<V>) -> *mut () {
-    entry.address().map_addr(|address| address | tag(entry.entry().hash)).cast()
+fn unused_word<V>(entry: &Ref<V>) -> usize {
+    let untagged = entry.address().expose_provenance().rotate_left(ROTATION);
+    assert_eq!(untagged & TAG_MASK, 0, "an entry was allocated above 256 TiB");
+    untagged | tag(entry.entry().hash) & !USED
+}
+
+fn is_used(word: usize) -> bool {
+    word & USED != 0
 }
 
 #[inline(always)]
-fn entry_in<V>(word: *mut ()) -> *mut Entry<V> {
-    word.map_addr(|address| address & !TAG_MASK).cast()
+fn entry_in<V>(word: usize) -> *mut Entry<V> {
+    ptr::with_exposed_provenance_mut((word & !TAG_MASK).rotate_right(ROTATION))
 }
 
 /// The buckets in use, whose number is a power of two.
@@ -49,21 +63,24 @@ impl<'a> Buckets<'a> {
     }
 
     /// The positions and contents of the buckets from the one for `hash` up to the next empty one.
-    fn run(self, hash: u32) -> impl Iterator<Item = (usize, *mut ())> {
+    fn run(self, hash: u32) -> impl Iterator<Item = (usize, usize)> {
         let positions = (0..self.0.len()).map(move |step| (hash as usize).wrapping_add(step));
-        positions
-            .map(move |position| (position, self.at(position).load(Acquire)))
-            .take_while(|(_, word)| !word.is_null())
+        positions.map(move |position| (position, self.at(position).load(Acquire))).take_while(|(_, word)| *word != 0)
     }
 
     /// Those of the run that may hold an entry with this hash.
-    fn candidates(self, hash: u32) -> impl Iterator<Item = (usize, *mut ())> {
-        self.run(hash).filter(move |(_, word)| word.addr() & TAG_MASK == tag(hash))
+    fn candidates(self, hash: u32) -> impl Iterator<Item = (usize, usize)> {
+        self.run(hash).filter(move |&(_, word)| word & TAG_MASK | USED == tag(hash))
     }
 
-    fn add<V>(self, entry: &Ref<V>) {
-        let hash = entry.entry().hash;
-        self.at((hash as usize).wrapping_add(self.run(hash).count())).store(word_for(entry), Release);
+    /// The position and contents of the bucket that holds this very entry.
+    #[inline]
+    fn holding<V>(self, entry: &Ref<V>) -> Option<(usize, usize)> {
+        self.run(entry.entry().hash).find(|&(_, word)| entry_in(word) == entry.address())
+    }
+
+    fn add(self, hash: u32, word: usize) {
+        self.at((hash as usize).wrapping_add(self.run(hash).count())).store(word, Release);
     }
 }
 
@@ -85,49 +102,57 @@ impl<V> Table<V> {
         Buckets(unsafe { std::slice::from_raw_parts(self.start.load(Acquire), mask + 1) })
     }
 
-    /// The entry that most likely has this hash. It needs no register saved, which `find` does.
+    /// The used entry that most likely has this hash. It needs no register saved, which `find` does.
     #[inline(always)]
     pub fn first_candidate(&self, slot: &'static Slot, hash: u32) -> Option<Ref<V>> {
         let buckets = self.buckets();
         let mut position = hash as usize;
         loop {
             let word = buckets.at(position).load(Relaxed);
-            if word.is_null() {
-                return None;
-            }
-            if word.addr() & TAG_MASK == tag(hash) {
+            if word & TAG_MASK == tag(hash) {
                 return Self::pin(slot, buckets.at(position), word);
             }
             cold();
             // The table is at most half full, so this ends. loom could keep showing it stale words.
-            position = position.checked_add(1).filter(|_| !cfg!(loom))?;
+            if word == 0 || cfg!(loom) {
+                return None;
+            }
+            position += 1;
         }
     }
 
     /// The first entry with this hash that `wanted` accepts. `wanted` runs under no lock.
     pub fn find(&self, thread: &'static Thread, hash: u32, mut wanted: impl FnMut(&Ref<V>) -> bool) -> Option<Ref<V>> {
         let buckets = self.buckets();
-        let hold = |(position, word)| match thread.spare_slot() {
-            Some(slot) => Self::pin(slot, buckets.at(position), word),
-            None => Self::pin(thread.last_slot()?, buckets.at(position), word).as_ref().cloned(),
+        let hold = |(position, word)| {
+            let (bucket, used) = (buckets.at(position), word | USED);
+            if word != used {
+                // If this fails, `pin` finds out whether another thread did it.
+                _ = bucket.compare_exchange(word, used, Relaxed, Relaxed);
+            }
+            let pin = |slot| Self::pin(slot, bucket, used);
+            match thread.spare_slot() {
+                Some(slot) => pin(slot),
+                None => pin(thread.last_slot()?).as_ref().cloned(),
+            }
         };
         buckets.candidates(hash).filter_map(hold).find(|entry| entry.entry().hash == hash && wanted(entry))
     }
 
     #[inline(always)]
-    fn pin(slot: &'static Slot, bucket: &Bucket, seen: *mut ()) -> Option<Ref<V>> {
+    fn pin(slot: &'static Slot, bucket: &Bucket, word: usize) -> Option<Ref<V>> {
+        let entry = entry_in::<V>(word);
         // The end of the header and the key arrive while the pin waits for earlier stores.
-        pages::prefetch(entry_in::<V>(seen).wrapping_add(1).wrapping_byte_sub(32));
-        pages::prefetch(entry_in::<V>(seen).wrapping_add(1));
-        slot.pin(entry_in::<V>(seen).cast());
-        let word = bucket.load(SeqCst);
-        if word != seen {
+        pages::prefetch(entry.wrapping_add(1).wrapping_byte_sub(32));
+        pages::prefetch(entry.wrapping_add(1));
+        slot.pin(entry.cast());
+        if bucket.load(SeqCst) != word {
             cold();
             slot.release();
             return None;
         }
-        // SAFETY: the word is not null, and its entry was still linked after the slot pinned it.
-        Some(unsafe { Ref::from_parts(NonNull::new_unchecked(entry_in(word)), Some(slot)) })
+        // SAFETY: the word is not 0, and its entry was still linked, and used, after the slot pinned it.
+        Some(unsafe { Ref::from_parts(NonNull::new_unchecked(entry), Some(slot)) })
     }
 }
 
@@ -164,7 +189,7 @@ impl<V: Send + Sync + 'static> TableWriter<V> {
     }
 
     /// The entry in a bucket that this writer has just read.
-    fn linked(&self, word: *mut ()) -> Borrowed<'_, V> {
+    fn linked(&self, word: usize) -> Borrowed<'_, V> {
         // SAFETY: `entries` has a count of every linked entry, and keeps it while `self` is borrowed.
         unsafe { Borrowed::new(NonNull::new_unchecked(entry_in(word))) }
     }
@@ -173,7 +198,7 @@ impl<V: Send + Sync + 'static> TableWriter<V> {
     #[inline(always)]
     pub fn index_of(&self, key: Hashed<'_>) -> Option<u32> {
         // Most new keys end here.
-        if self.table.buckets().at(key.hash as usize).load(Relaxed).is_null() { None } else { self.search(key) }
+        if self.table.buckets().at(key.hash as usize).load(Relaxed) == 0 { None } else { self.search(key) }
     }
 
     fn search(&self, Hashed { key, hash }: Hashed<'_>) -> Option<u32> {
@@ -192,10 +217,25 @@ impl<V: Send + Sync + 'static> TableWriter<V> {
             self.entries.resize_with(index as usize + 1, || None);
         }
         assert!(self.get(index).is_none(), "index {index} is taken");
+        let word = unused_word(entry);
         self.entries[index as usize] = Some(Counted::new(entry));
         entry.entry().position.set(Position::new(index));
-        self.table.buckets().add(entry);
+        self.table.buckets().add(entry.entry().hash, word);
         self.len += 1;
+    }
+
+    /// Does nothing to an entry that is not linked here.
+    pub fn mark_used(&self, entry: &Ref<V>) {
+        let buckets = self.table.buckets();
+        if let Some((position, word)) = buckets.holding(entry).filter(|&(_, word)| !is_used(word)) {
+            buckets.at(position).store(word | USED, Release);
+        }
+    }
+
+    /// `None` if there is no entry at `index`.
+    #[inline]
+    pub fn is_used(&self, index: u32) -> Option<bool> {
+        self.table.buckets().holding(&*self.get(index)?).map(|(_, word)| is_used(word))
     }
 
     /// Every probe past the first is a mispredicted branch, so small tables, where memory is no concern, stay sparser.
@@ -206,37 +246,40 @@ impl<V: Send + Sync + 'static> TableWriter<V> {
             self.segment += 1;
             let new = self.table.segments.make_segment(self.segment);
             pages::prefer_huge(new);
-            self.iter().for_each(|(_, entry)| Buckets(new).add(&entry));
+            // All as used, since readers may be marking the old buckets.
+            self.iter().for_each(|(_, entry)| Buckets(new).add(entry.entry().hash, unused_word(&entry) | USED));
             self.table.start.store(new.as_ptr().cast_mut(), Release);
             self.table.mask.store(new.len() - 1, Release);
-            old.iter().for_each(|bucket| bucket.store(ptr::null_mut(), Release));
+            old.iter().filter(|bucket| bucket.load(Relaxed) != 0).for_each(|bucket| _ = bucket.swap(0, Release));
             pages::discard(old);
         }
     }
 
-    /// Moves the entry at `index`, if there is one, to those that `take_unlinked` returns.
-    pub fn unlink(&mut self, index: u32) {
-        let Some(entry) = self.get(index) else { return };
-        self.empty_bucket_of(&entry);
-        entry.entry().position.set(Position::NOWHERE);
-        self.unlinked.extend(self.entries[index as usize].take());
+    /// Moves the entry at `index`, if there is one, to those that `take_unlinked` returns. Says whether it was used.
+    pub fn unlink(&mut self, index: u32) -> Option<bool> {
+        let entry = self.entries.get_mut(index as usize)?.take()?;
+        let was_used = is_used(self.take_word_of(&entry.borrow()));
+        entry.borrow().entry().position.set(Position::NOWHERE);
+        self.unlinked.push(entry, was_used);
         self.len -= 1;
+        Some(was_used)
     }
 
     /// Closes the gap by moving later buckets of the run back, so that there are no tombstones.
-    fn empty_bucket_of(&self, entry: &Ref<V>) {
+    fn take_word_of(&self, entry: &Ref<V>) -> usize {
         let buckets = self.table.buckets();
         let mask = buckets.0.len() - 1;
         let mut rest = buckets.run(entry.entry().hash);
-        let (mut gap, _) = rest.find(|&(_, word)| word == word_for(entry)).expect("a linked entry has a bucket");
+        let (mut gap, _) = rest.find(|&(_, word)| entry_in(word) == entry.address()).expect("it is linked");
+        let taken = buckets.at(gap).swap(0, Relaxed);
         for (position, word) in rest {
             let home = self.linked(word).entry().hash as usize;
             if position.wrapping_sub(home) & mask >= position.wrapping_sub(gap) & mask {
-                buckets.at(gap).store(word, Release);
+                buckets.at(gap).store(buckets.at(position).swap(0, Relaxed), Release);
                 gap = position;
             }
         }
-        buckets.at(gap).store(ptr::null_mut(), Release);
+        taken
     }
 
     pub fn take_unlinked(&mut self) -> Unlinked<V> {
@@ -246,6 +289,6 @@ impl<V: Send + Sync + 'static> TableWriter<V> {
 
 impl<V: Send + Sync + 'static> Drop for TableWriter<V> {
     fn drop(&mut self) {
-        (0..self.entries.len() as u32).for_each(|index| self.unlink(index));
+        (0..self.entries.len() as u32).for_each(|index| _ = self.unlink(index));
     }
 }

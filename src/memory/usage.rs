@@ -3,8 +3,10 @@
 //! Each thread has a *lane* in each cache that it uses: its totals, and one 8-byte cell for each entry index. Only that
 //! thread writes them on a hit, and the cache's writer sums them up when it needs to know.
 //!
-//! Time is a logical clock. A hit advances its lane's clock, from no earlier than the last insertion; an insertion moves
-//! past every lane. That orders one thread's uses exactly, and different threads' uses up to the nearest insertion.
+//! Time is a logical clock. A hit advances its lane's clock, from no earlier than the lane's *floor*. An insertion moves past
+//! every clock, and raises every floor. That orders one thread's uses exactly, and different threads' uses up to the nearest
+//! insertion. It also takes a cache line from each thread, so most insertions that replace an entry which was never hit
+//! do it only for their own thread.
 //!
 //! A hit only notes its entry's index as the lane's *latest*, and the lane's next hit files it in the cell. So the cell
 //! is fetched from memory beside that hit's entry, not after this one's. The writer counts the latest as filed.
@@ -23,6 +25,9 @@ use crate::sys::sync::{AtomicPtr, AtomicU32, AtomicU64, thread_address};
 const COUNT_BITS: u32 = 16;
 const COUNT_MASK: u64 = (1 << COUNT_BITS) - 1;
 
+/// By index: the times that a cell's count has wrapped, in all lanes.
+type Carries = Arc<Segments<AtomicU32>>;
+
 const SHORTCUTS: usize = if cfg!(loom) { 1 } else { 64 };
 
 #[repr(C, align(128))]
@@ -30,19 +35,22 @@ pub struct Lane {
     pub thread: Option<&'static Thread>,
     /// The time of `latest`.
     clock: AtomicU64,
+    /// Set by the writer.
+    floor: AtomicU64,
     latest: AtomicPosition,
     hits: AtomicU64,
     /// The bits of an `f64`: a minute of hits on a slow compile saves more nanoseconds than a `u64` holds.
     saved_ns: AtomicU64,
     cells: Segments<AtomicU64>,
+    carries: Carries,
 }
 
 impl Lane {
     #[inline(always)]
-    pub fn count_hit<V>(&self, usage: &Usage, entry: &Ref<V>) {
+    pub fn count_hit<V>(&self, entry: &Ref<V>) {
         let (entry, then) = (entry.entry(), self.clock.load(Relaxed));
-        self.file(usage, self.latest.get(), then, 1);
-        self.tick(usage, then);
+        self.file(self.latest.get(), then, 1);
+        self.tick(then);
         let position = entry.position.get();
         self.latest.set(position);
         if entry.position.get() != position {
@@ -55,28 +63,28 @@ impl Lane {
     }
 
     #[inline(always)]
-    fn tick(&self, usage: &Usage, then: u64) -> u64 {
-        let now = then.max(usage.last_insertion.0.load(Relaxed)) + 1;
+    fn tick(&self, then: u64) -> u64 {
+        let now = then.max(self.floor.load(Relaxed)) + 1;
         self.clock.store(now, Relaxed);
         now
     }
 
     /// Records a use, with `hits` (0 or 1) more hits.
     #[inline(always)]
-    fn file(&self, usage: &Usage, position: Position, time: u64, hits: u16) {
+    fn file(&self, position: Position, time: u64, hits: u16) {
         let Some(cell) = self.cells.get(position) else { return cold() };
-        let (count, wrapped) = (cell.load(Relaxed) as u16).overflowing_add(hits);
+        let count = (cell.load(Relaxed) as u16).wrapping_add(hits);
         cell.store(time << COUNT_BITS | u64::from(count), Relaxed);
-        if wrapped {
+        if count < hits {
             cold();
-            if let Some(carries) = usage.carries.get(position) {
+            if let Some(carries) = self.carries.get(position) {
                 carries.fetch_add(1, Relaxed);
             }
         }
     }
 
-    fn file_latest(&self, usage: &Usage) {
-        self.file(usage, self.latest.take(), self.clock.load(Relaxed), 1);
+    fn file_latest(&self) {
+        self.file(self.latest.take(), self.clock.load(Relaxed), 1);
     }
 
     /// What the cell will hold once the latest hit is filed: the time, and a count that may have wrapped.
@@ -93,25 +101,19 @@ impl Lane {
     }
 }
 
-#[derive(Default)]
-#[repr(align(64))]
-struct OwnLine(AtomicU64);
-
 /// The readers' side.
+#[repr(align(64))]
 pub struct Usage {
     /// Copies of some of `lanes`, by a hash of their thread's address.
     shortcuts: [AtomicPtr<Lane>; SHORTCUTS],
     /// By thread number. Each points into an `Arc`, of which it owns one count.
     lanes: Segments<AtomicPtr<Lane>>,
-    /// By index: the times that a cell's count has wrapped.
-    carries: Segments<AtomicU32>,
-    last_insertion: OwnLine,
 }
 
 impl Default for Usage {
     fn default() -> Self {
         let shortcuts = std::array::from_fn(|_| AtomicPtr::default());
-        Self { shortcuts, lanes: Segments::default(), carries: Segments::default(), last_insertion: OwnLine::default() }
+        Self { shortcuts, lanes: Segments::default() }
     }
 }
 
@@ -173,8 +175,14 @@ pub struct Totals {
 pub struct UsageWriter {
     usage: Arc<Usage>,
     lanes: Vec<Arc<Lane>>,
-    /// Every lane has cells for the indices below this, so that no hit has to allocate one.
-    indices: u32,
+    carries: Carries,
+    /// By index: whether its last entry left unused, so that no lane has anything for it. Every lane has cells for all
+    /// these indices, so that no hit has to allocate one.
+    is_blank: Vec<bool>,
+    /// No later insertion is earlier than this.
+    time: u64,
+    /// The insertions since every floor was raised.
+    unannounced: usize,
     /// The sums at the last reset. A lane's totals cannot be zeroed, as its thread may be adding to them.
     baseline: Totals,
 }
@@ -184,60 +192,94 @@ impl UsageWriter {
         &self.usage
     }
 
-    /// The calling thread's lane. Threads without a number share lane 0, which the writer's lock then guards.
-    fn lane(&mut self) -> (&Lane, &Usage) {
-        let thread = Thread::current();
-        let number = thread.map_or(Position::new(0), |thread| thread.number);
+    /// Threads without a number share lane 0, which the writer's lock then guards.
+    fn lane_number() -> Position {
+        Thread::current().map_or(Position::new(0), |thread| thread.number)
+    }
+
+    /// The calling thread's lane.
+    fn lane(&mut self) -> &Lane {
+        let number = Self::lane_number();
         if self.usage.numbered_lane(number).is_none() {
-            let [clock, hits, saved_ns] = [0; 3].map(AtomicU64::new);
-            let latest = AtomicPosition::nowhere();
-            let lane = Arc::new(Lane { thread, clock, latest, hits, saved_ns, cells: Segments::default() });
-            lane.cells.reserve(self.indices);
+            let [clock, floor, hits, saved_ns] = [0, self.now(), 0, 0].map(AtomicU64::new);
+            let (thread, latest, cells) = (Thread::current(), AtomicPosition::nowhere(), Segments::default());
+            let lane =
+                Arc::new(Lane { thread, clock, floor, latest, hits, saved_ns, cells, carries: self.carries.clone() });
+            lane.cells.reserve(self.is_blank.len() as u32);
             self.lanes.push(Arc::clone(&lane));
             self.usage.lanes.get_or_make(number).store(Arc::into_raw(lane).cast_mut(), Release);
             self.usage.lane();
         }
-        (self.usage.numbered_lane(number).expect("it was just made"), &self.usage)
+        self.usage.numbered_lane(number).expect("it was just made")
     }
 
     pub fn count_hit<V>(&mut self, entry: &Ref<V>) {
-        let (lane, usage) = self.lane();
-        lane.count_hit(usage, entry);
+        self.lane().count_hit(entry);
     }
 
     /// Marks the entry as just used, without a hit.
     pub fn touch<V>(&mut self, entry: &Ref<V>) {
-        let (lane, usage) = self.lane();
-        lane.file_latest(usage);
-        lane.file(usage, entry.entry().position.get(), lane.tick(usage, lane.clock.load(Relaxed)), 0);
+        let lane = self.lane();
+        lane.file_latest();
+        lane.file(entry.entry().position.get(), lane.tick(lane.clock.load(Relaxed)), 0);
     }
 
     pub fn lanes(&self) -> usize {
         self.lanes.len()
     }
 
-    /// Whether a lane has yet to file a hit at `index`, which a new entry there would inherit.
-    pub fn is_awaited(&self, index: u32) -> bool {
-        let position = Position::new(index);
-        self.lanes.iter().any(|lane| lane.latest.get() == position)
+    /// Notes that the entry at `index` has left.
+    pub fn vacate(&mut self, index: u32, was_used: bool) {
+        self.is_blank[index as usize] = !was_used;
     }
 
-    /// Readies `index` for a new entry, and returns a time later than every use so far.
-    pub fn insert(&mut self, index: u32) -> u64 {
-        let position = Position::new(index);
-        if index >= self.indices {
-            self.indices = index + 1;
-            self.usage.carries.reserve(self.indices);
-            self.lanes.iter().for_each(|lane| lane.cells.reserve(self.indices));
+    fn is_blank(&self, index: u32) -> bool {
+        self.is_blank.get(index as usize) == Some(&true)
+    }
+
+    /// Whether a lane has yet to file a hit at the vacant `index`, which a new entry there would inherit.
+    pub fn is_awaited(&self, index: u32) -> bool {
+        !self.is_blank(index) && self.lanes.iter().any(|lane| lane.latest.get() == Position::new(index))
+    }
+
+    /// Readies `index` for a new entry, and returns a time later than every use so far. Other threads may be left out of
+    /// that for `most_unannounced` insertions in a row.
+    #[inline]
+    pub fn insert(&mut self, index: u32, most_unannounced: usize) -> u64 {
+        let is_blank = self.is_blank(index);
+        if !is_blank {
+            self.wipe(index);
         }
+        if is_blank && self.unannounced < most_unannounced {
+            let own = self.usage.numbered_lane(Self::lane_number());
+            self.time = self.time.max(own.map_or(0, |lane| lane.clock.load(Relaxed))) + 1;
+            own.inspect(|lane| lane.floor.store(self.time, Relaxed));
+            self.unannounced += 1;
+        } else {
+            self.announce();
+        }
+        self.time
+    }
+
+    /// Moves past every use so far, and makes every later use later still.
+    pub fn announce(&mut self) {
+        (self.time, self.unannounced) = (self.now() + 1, 0);
+        self.lanes.iter().for_each(|lane| lane.floor.store(self.time, Relaxed));
+    }
+
+    /// Gives every lane an empty cell for `index`.
+    fn wipe(&mut self, index: u32) {
+        if index as usize >= self.is_blank.len() {
+            self.is_blank.resize(index as usize + 1, false);
+            self.carries.reserve(index + 1);
+            self.lanes.iter().for_each(|lane| lane.cells.reserve(index + 1));
+        }
+        let position = Position::new(index);
         // Read first, so that pages which a lane's thread never wrote stay unmapped.
         for cell in self.cells(position).filter(|cell| cell.load(Relaxed) != 0) {
             cell.store(0, Relaxed);
             self.forget_carries(position);
         }
-        let now = self.now() + 1;
-        self.usage.last_insertion.0.store(now, Relaxed);
-        now
     }
 
     fn cells(&self, position: Position) -> impl Iterator<Item = &AtomicU64> {
@@ -245,7 +287,7 @@ impl UsageWriter {
     }
 
     fn forget_carries(&self, position: Position) {
-        if let Some(carries) = self.usage.carries.get(position).filter(|carries| carries.load(Relaxed) != 0) {
+        if let Some(carries) = self.carries.get(position).filter(|carries| carries.load(Relaxed) != 0) {
             carries.store(0, Relaxed);
         }
     }
@@ -270,19 +312,17 @@ impl UsageWriter {
     }
 
     fn now(&self) -> u64 {
-        self.lanes.iter().map(|lane| lane.clock.load(Relaxed)).fold(self.usage.last_insertion.0.load(Relaxed), u64::max)
+        self.lanes.iter().map(|lane| lane.clock.load(Relaxed)).fold(self.time, u64::max)
     }
 
-    /// Makes every later use later than `time`.
+    /// Makes the next insertion or announcement later than `time`.
     pub fn advance_to(&mut self, time: u64) {
-        if time > self.usage.last_insertion.0.load(Relaxed) {
-            self.usage.last_insertion.0.store(time, Relaxed);
-        }
+        self.time = self.time.max(time);
     }
 
     /// May be one off for each thread that is in the middle of a hit.
     pub fn hits_of(&self, index: u32) -> u64 {
-        let carries = self.usage.carries.get(Position::new(index)).map_or(0, |carries| carries.load(Relaxed));
+        let carries = self.carries.get(Position::new(index)).map_or(0, |carries| carries.load(Relaxed));
         (u64::from(carries) << COUNT_BITS) + self.uses(index).map(|(_, count)| count).sum::<u64>()
     }
 
@@ -302,7 +342,7 @@ impl UsageWriter {
     /// entry.
     pub fn reset(&mut self, indices: impl Iterator<Item = u32>) {
         self.baseline = self.sums();
-        self.lanes.iter().for_each(|lane| lane.file_latest(&self.usage));
+        self.lanes.iter().for_each(|lane| lane.file_latest());
         for position in indices.map(Position::new) {
             for cell in self.cells(position).filter(|cell| cell.load(Relaxed) & COUNT_MASK != 0) {
                 cell.fetch_and(!COUNT_MASK, Relaxed);

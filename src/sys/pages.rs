@@ -38,8 +38,8 @@ pub unsafe fn free(start: *mut u8, layout: Layout) {
     }
 }
 
-/// Returns the memory behind `words`, which are all null, to the system.
-pub fn discard<T>(words: &[super::sync::AtomicPtr<T>]) {
+/// Returns the memory behind `words`, which are all 0, to the system.
+pub fn discard(words: &[super::sync::AtomicUsize]) {
     if size_of_val(words) >= MAPPED_SIZE {
         // SAFETY: this only zeroes words, which anyone who shares them may do.
         unsafe { advise(words.as_ptr().cast(), size_of_val(words), libc::MADV_DONTNEED) }
