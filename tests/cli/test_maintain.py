@@ -106,7 +106,7 @@ def test_a_copy_hits(store, ids):
 
 
 def test_copy_neither_keeps_nor_changes_the_budget_of_its_target(store, ids, tmp_path):
-    kilncache.Cache("kernels", store=kilncache.Store("image", max_entries=1, max_bytes=1000))
+    kilncache.Cache("kernels", compat="cc-1", store=kilncache.Store("image", max_entries=1, max_bytes=1000))
     run("copy", store, "image")
     assert len(keys("image")) == 3
     assert struct.unpack_from("<QQ", (tmp_path / "image/usage").read_bytes(), 24) == (1, 1000)
