@@ -44,7 +44,7 @@ PYTEST = $(WITH_PACKAGE) $(VENV)/bin/python -m pytest
 	test test-rust test-loom test-cpp test-docs test-packaging test-asan test-all test-libtorch test-ffi
 .PHONY: python configure-python python-tools test-python test-cli test-jax
 .PHONY: test-torch test-gt4py test-remote servers test-tsan test-soak soak soak-worker
-.PHONY: dist test-abi abi-baseline library
+.PHONY: dist test-abi abi-baseline library build-asan build-tsan
 
 # ---- Building ----
 
@@ -149,21 +149,25 @@ test-docs: library jax python
 	KILN_BUILD_DIR="$(BUILD)" KILN_CARGO_TARGET_DIR="$(CARGO_DIR)" KILN_JOBS=$(JOBS) \
 		$(WITH_PACKAGE) $(VENV)/bin/python -m unittest discover -v -s tests/docs
 
+# Most of these compile the crate anew, so unoptimized. Its dependencies are those of the other builds.
 test-packaging: python packaging-tools
-	KILN_CARGO_TARGET_DIR="$(CARGO_DIR)" $(VENV)/bin/python -m unittest discover -v -s tests/packaging
+	CARGO_PROFILE_DEV_OPT_LEVEL=0 KILN_CARGO_TARGET_DIR="$(CARGO_DIR)" \
+		$(VENV)/bin/python -m unittest discover -v -s tests/packaging
 
 # cpp_tests/ needs neither the command nor a server, which take longest to compile.
 SANITIZED := -DKILN_BUILD_TESTS=ON -DKILN_BUILD_CLI=OFF -DKILN_WITH_REDIS=OFF -DKILN_WITH_S3=OFF
+SANITIZER_asan := address
+SANITIZER_tsan := thread
 
-test-asan: tools xla
-	$(CONFIGURE) -B $(BUILD)-asan $(SANITIZED) -DKILN_SANITIZE=address $(CMAKE_FLAGS)
-	$(COMPILE) $(BUILD)-asan -j $(JOBS)
+build-asan build-tsan: build-%: tools xla
+	$(CONFIGURE) -B $(BUILD)-$* $(SANITIZED) -DKILN_SANITIZE=$(SANITIZER_$*) $(CMAKE_FLAGS)
+	$(COMPILE) $(BUILD)-$* -j $(JOBS)
+
+test-asan: build-asan
 	$(CTEST) $(BUILD)-asan
 
 # The cases left out are about size, not about races, and are slow under this sanitizer.
-test-tsan: tools xla
-	$(CONFIGURE) -B $(BUILD)-tsan $(SANITIZED) -DKILN_SANITIZE=thread $(CMAKE_FLAGS)
-	$(COMPILE) $(BUILD)-tsan -j $(JOBS)
+test-tsan: build-tsan
 	TSAN_OPTIONS=halt_on_error=1 $(CTEST) $(BUILD)-tsan -E 'of_64_mib|a_million_|over_100000_|a_hit_allocates_nothing'
 
 test-libtorch: tools xla torch
