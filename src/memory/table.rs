@@ -1,6 +1,6 @@
 //! A hash table of entries with one writer at a time and any number of readers, who take no lock.
 //!
-//! A bucket is 0, or an entry's address with a *tag*: seven bits of its hash, and whether it is *used*. Collisions probe
+//! A bucket is 0, or an entry's address with a *tag*: some bits of its hash, and whether it is *used*. Collisions probe
 //! linearly. An entry is *linked* while a bucket holds it, and the writer empties every such bucket before it gives the
 //! entry up. A reader may see buckets stale or half moved. So it can miss an entry that is there, and must then ask again
 //! under the writer's lock, but what it finds is always right.
@@ -24,16 +24,17 @@ use crate::sys::{cold, pages};
 
 type Bucket = AtomicUsize;
 
-const TAG_MASK: usize = 0xFF;
-const USED: usize = 1;
-/// Brings bits 48 to 55 of an address to the bottom. Linux leaves those zero unless it is asked for more address space,
-/// whereas ARM's memory tags lie above them.
+/// Brings an address's bits from 48 up to the bottom. Linux leaves those zero unless it is asked for more address space.
 const ROTATION: u32 = 16;
+/// An entry behind another with its tag is found only by the slow path. ARM's memory tags take the top byte of an address.
+const TAG_BITS: u32 = if cfg!(target_arch = "x86_64") { 16 } else { 8 };
+const TAG_MASK: usize = (1 << TAG_BITS) - 1;
+const USED: usize = 1;
 
 /// That of a used entry, and so never 0.
 #[inline(always)]
 fn tag(hash: u32) -> usize {
-    (hash >> 24) as usize | USED
+    (hash >> (u32::BITS - TAG_BITS)) as usize | USED
 }
 
 fn unused_word<V>(entry: &Ref<V>) -> usize {
