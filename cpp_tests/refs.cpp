@@ -69,6 +69,19 @@ TEST(one_thread_may_hold_thousands_of_refs) {
   CHECK_EQ(f.ledger.alive(), 8);
 }
 
+// Among so many, a few lookups meet another key's entry under their own tag, and pin it to compare.
+TEST(lookups_over_100000_entries_leave_no_other_keys_entry_pinned) {
+  constexpr int kEntries = 100'000;
+  Fixture f(kEntries);
+  for (int id = 0; id < kEntries; ++id) {
+    f.put(key_of(id), id);
+    CHECK_EQ(f.cache.get(key_of(id))->id, id);
+  }
+  for (int id = kEntries; id < 5 * kEntries; ++id) CHECK(!f.cache.get(key_of(id)));
+  f.cache.clear();
+  CHECK_EQ(f.ledger.alive(), 0);
+}
+
 TEST(a_thread_local_destructor_may_use_the_cache) {
   struct AtThreadExit {
     ~AtThreadExit() { CHECK_EQ(fixture->build("late", fixture->id_of("k") + 1)->id, 2); }

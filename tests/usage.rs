@@ -101,6 +101,19 @@ fn an_entry_counts_more_hits_than_a_cell_holds() {
 }
 
 #[test]
+fn runs_of_hits_of_any_length_are_counted_and_ordered() {
+    let (cache, mut expected) = (cache_of(&["a", "b"]), BTreeMap::from([("a", 0), ("b", 0)]));
+    // Together they wrap each count in the middle of a run.
+    for (length, name) in (1..=600).zip(["a", "b"].into_iter().cycle()) {
+        (0..length).for_each(|_| hit(&cache, name));
+        *expected.get_mut(name).unwrap() += length;
+        assert_eq!(hits(&cache), expected);
+    }
+    put(&cache, "c");
+    assert_eq!(hits(&cache), [("b", expected["b"]), ("c", 0)].into());
+}
+
+#[test]
 fn so_many_hits_pass_to_no_other_entry() {
     let cache = cache_of(&["hot"]);
     (0..70_000).for_each(|_| hit(&cache, "hot"));

@@ -7,7 +7,7 @@ use super::resolve::Scratch;
 use super::{Cache, Mode, Request, Ticket, Value};
 use crate::error::{Error, Result};
 use crate::key::Key;
-use crate::memory::{Ref, Thread};
+use crate::memory::{Attempt, Ref, Thread};
 
 /// What [`Cache::acquire`] comes back with.
 pub enum Acquired<V: Value> {
@@ -18,10 +18,13 @@ pub enum Acquired<V: Value> {
 }
 
 impl<V: Value> Cache<V> {
-    /// The lock-free path. `None` only means that the full lookup is needed.
+    /// The lock-free path. A failure only means that the full lookup is needed.
     #[inline(always)]
-    pub(crate) fn quick_hit(&self, key: Key<'_>) -> Option<Ref<V>> {
-        self.reader.quick_hit(self.hasher.hash(key))
+    pub(crate) fn quick_hit(&self, key: Key<'_>) -> Attempt<V> {
+        self.reader.quick_hit(
+            #[inline(always)]
+            || self.hasher.hash(key),
+        )
     }
 
     /// The value if it is in memory. Never blocks, and does not count a miss.

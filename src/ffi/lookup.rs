@@ -14,47 +14,72 @@ use super::request::{Arguments, KILN_REQUEST_PROBE, MISS_FLAGS, kiln_request};
 use super::status::{KILN_MISS, KILN_OK, call_host, kiln_status};
 use super::ticket::{hand_out, kiln_ticket};
 use crate::key::SHORT_KEYS;
+use crate::memory::Pin;
 use crate::{Acquired, ErrorKind};
 
 /// That of the 128-bit hashes by which XLA and TorchXLA name a program.
 const DIGEST_SIZE: usize = 16;
 
-/// Fills `*out` and returns true if the key can be found without a lock. Nothing in it can panic.
+/// Fills `*out` if the key can be found without a lock. Nothing in it can panic.
 #[inline(always)]
-unsafe fn quick_hit(cache: *const kiln_cache, arguments: Arguments, harmless_flags: u32, out: *mut kiln_ref) -> bool {
+unsafe fn quick_hit(
+    cache: *const kiln_cache,
+    arguments: Arguments,
+    harmless_flags: u32,
+    out: *mut kiln_ref,
+) -> Result<(), Option<Pin>> {
     // SAFETY: passed on from the caller.
     unsafe {
         if !out.is_null()
             && let Some(handle) = cache.as_ref()
             && let Some(key) = arguments.plain_key(harmless_flags)
-            && let Some(hit) = handle.cache.quick_hit(key)
         {
-            out.write(hit.into());
-            return true;
+            return handle.cache.quick_hit(key).map(|hit| out.write(hit.into()));
         }
     }
-    false
+    Err(None)
 }
 
-/// The body of a lookup: returns `KILN_OK` if `$hit` holds, and otherwise what `$whole` returns for the parameters.
+/// The body of a lookup: returns `KILN_OK` if `$hit` succeeds, and otherwise what `$whole` returns for the parameters.
+/// `$hit` is tried only if the other arguments are `$valid`.
 macro_rules! in_tiers {
-    ($key_size:ident, $request:ident, $hit:expr, $whole:ident($($name:ident: $type:ty),+)) => {{
+    ($key_size:ident, $request:ident, $out:ident, $valid:expr, $hit:expr, $whole:ident($($name:ident: $type:ty),+)) => {{
+        #[cold]
+        #[inline(never)]
+        unsafe extern "C" fn release_first($($name: $type),+) -> kiln_status {
+            // SAFETY: `tier` has put the pin there. The rest is passed on from the caller.
+            unsafe {
+                drop($out.cast::<Pin>().read());
+                $whole($($name),+)
+            }
+        }
+        #[inline(always)]
+        unsafe fn tier($($name: $type),+) -> kiln_status {
+            // SAFETY: passed on from the caller.
+            unsafe {
+                match if $valid { $hit } else { Err(None) } {
+                    Ok(()) => KILN_OK,
+                    Err(None) => $whole($($name),+),
+                    Err(Some(pin)) => {
+                        // Not as one more argument, which would take a stack frame.
+                        $out.cast::<Pin>().write(pin);
+                        release_first($($name),+)
+                    }
+                }
+            }
+        }
         #[inline(never)]
         unsafe extern "C" fn any_key($($name: $type),+) -> kiln_status {
             // SAFETY: passed on from the caller.
-            unsafe { if $hit { KILN_OK } else { $whole($($name),+) } }
+            unsafe { tier($($name),+) }
         }
         #[inline(never)]
         unsafe extern "C" fn short_key($($name: $type),+) -> kiln_status {
             // SAFETY: passed on from the caller.
-            unsafe { if SHORT_KEYS.contains(&$key_size) && $hit { KILN_OK } else { any_key($($name),+) } }
+            unsafe { if SHORT_KEYS.contains(&$key_size) { tier($($name),+) } else { any_key($($name),+) } }
         }
-        if $key_size != DIGEST_SIZE || !$request.is_null() {
-            // SAFETY: the header's contract.
-            return unsafe { short_key($($name),+) };
-        }
-        // SAFETY: as above.
-        unsafe { if $hit { KILN_OK } else { $whole($($name),+) } }
+        // SAFETY: the header's contract.
+        unsafe { if $key_size == DIGEST_SIZE && $request.is_null() { tier($($name),+) } else { short_key($($name),+) } }
     }};
 }
 
@@ -72,6 +97,8 @@ pub unsafe extern "C" fn kiln_cache_get(
     in_tiers!(
         key_size,
         request,
+        out,
+        true,
         quick_hit(cache, Arguments { key, key_size, request }, MISS_FLAGS | KILN_REQUEST_PROBE, out),
         get(cache: *mut kiln_cache, key: *const c_void, key_size: usize, request: *const kiln_request, out: *mut kiln_ref)
     )
@@ -114,8 +141,9 @@ pub unsafe extern "C" fn kiln_cache_acquire(
     in_tiers!(
         key_size,
         request,
-        boundary::optional_output(ticket, ptr::null_mut()).is_some()
-            && quick_hit(cache, Arguments { key, key_size, request }, MISS_FLAGS, out),
+        out,
+        boundary::optional_output(ticket, ptr::null_mut()).is_some(),
+        quick_hit(cache, Arguments { key, key_size, request }, MISS_FLAGS, out),
         acquire(
             cache: *mut kiln_cache, key: *const c_void, key_size: usize, request: *const kiln_request,
             out: *mut kiln_ref, ticket: *mut *mut kiln_ticket
@@ -162,7 +190,9 @@ pub unsafe extern "C" fn kiln_cache_get_or_create(
     in_tiers!(
         key_size,
         request,
-        create.is_some() && quick_hit(cache, Arguments { key, key_size, request }, MISS_FLAGS, out),
+        out,
+        create.is_some(),
+        quick_hit(cache, Arguments { key, key_size, request }, MISS_FLAGS, out),
         get_or_create(
             cache: *mut kiln_cache, key: *const c_void, key_size: usize, request: *const kiln_request,
             create: kiln_create_fn, context: *mut c_void, out: *mut kiln_ref

@@ -7,6 +7,7 @@ use std::ptr::{self, NonNull};
 use super::boundary::{self, call, shield};
 use super::status::{KILN_OK, kiln_status};
 use super::value::HostValue;
+use crate::memory::Slot;
 use crate::{Error, Ref, Result};
 
 /// Keeps a value alive through eviction, clear and `kiln_cache_free`, until `kiln_ref_release`.
@@ -37,9 +38,14 @@ impl kiln_ref {
     #[inline(always)]
     unsafe fn into_ref(self) -> Option<Ref<HostValue>> {
         let entry = NonNull::new(ptr::with_exposed_provenance_mut(self.opaque[0]))?;
-        let slot = NonNull::new(ptr::with_exposed_provenance_mut(self.opaque[1]));
-        // SAFETY: the words came from `into_parts`, and slots are never freed.
-        Some(unsafe { Ref::from_parts(entry, slot.map(|slot| slot.as_ref())) })
+        // SAFETY: the words came from `into_parts`.
+        Some(unsafe { Ref::from_parts(entry, self.slot()) })
+    }
+
+    #[inline(always)]
+    unsafe fn slot(self) -> Option<&'static Slot> {
+        // SAFETY: the word came from `into_parts`, and slots are never freed.
+        unsafe { ptr::with_exposed_provenance::<Slot>(self.opaque[1]).as_ref() }
     }
 }
 
@@ -69,8 +75,27 @@ pub unsafe extern "C" fn kiln_ref_clone(r#ref: *const kiln_ref, out: *mut kiln_r
 /// cbindgen:prefix=KILN_HOT
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kiln_ref_release(r#ref: *mut kiln_ref) {
-    if !r#ref.is_null() {
-        // SAFETY: the header's contract. The ref is zeroed before any host code can see it again.
-        shield(|| drop(unsafe { r#ref.replace(NO_REF).into_ref() }));
+    // Apart, so that releasing a pin needs no stack frame.
+    #[cold]
+    #[inline(never)]
+    extern "C" fn settle(slot: &Slot) {
+        shield(|| slot.settle());
+    }
+    #[inline(never)]
+    unsafe extern "C" fn drop_count(entry: usize) {
+        // SAFETY: the caller gives up a ref without a slot.
+        shield(|| drop(unsafe { kiln_ref { opaque: [entry, 0], ..NO_REF }.into_ref() }));
+    }
+    if r#ref.is_null() {
+        return;
+    }
+    // SAFETY: the header's contract. The ref is zeroed before any host code can see it again.
+    unsafe {
+        let held = r#ref.replace(NO_REF);
+        match held.slot() {
+            Some(slot) if slot.vacate() => settle(slot),
+            Some(_) => {}
+            None => drop_count(held.opaque[0]),
+        }
     }
 }

@@ -231,12 +231,12 @@ impl<V> Drop for Counted<V> {
     }
 }
 
-/// A `Ref` that relies on someone else's count.
+/// A `Ref` that relies on someone else's count or pin.
 pub struct Borrowed<'a, V>(ManuallyDrop<Ref<V>>, PhantomData<&'a V>);
 
 impl<V> Borrowed<'_, V> {
     /// # Safety
-    /// A count of `entry` is held for the whole lifetime.
+    /// A count or a pin of `entry` is held for the whole lifetime.
     pub unsafe fn new(entry: NonNull<Entry<V>>) -> Self {
         // SAFETY: the `Ref` is never dropped.
         Self(ManuallyDrop::new(unsafe { Ref::from_parts(entry, None) }), PhantomData)

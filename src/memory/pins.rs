@@ -15,6 +15,7 @@
 //! thread; the next thread to start inherits the slots as they are.
 
 use std::cell::Cell;
+use std::mem::ManuallyDrop;
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
@@ -41,23 +42,32 @@ impl Slot {
     }
 
     #[inline(always)]
-    pub fn pin(&self, entry: *mut ()) {
+    pub fn pin(&'static self, entry: *mut ()) -> Pin {
         sync::announce(&self.pinned, entry);
+        Pin(self)
     }
 
     /// May destroy the entry, so it is never called under a lock.
     #[inline(always)]
     pub fn release(&self) {
-        self.pinned.store(ptr::null_mut(), Release);
-        sync::light_fence();
-        if self.flags.load(Relaxed) != 0 {
-            self.release_flagged();
+        if self.vacate() {
+            self.settle();
         }
     }
 
+    /// The first half of a release. True if the second must follow.
+    #[inline(always)]
+    #[must_use]
+    pub fn vacate(&self) -> bool {
+        self.pinned.store(ptr::null_mut(), Release);
+        sync::light_fence();
+        self.flags.load(Relaxed) != 0
+    }
+
+    /// The second half of a release.
     #[cold]
     #[inline(never)]
-    fn release_flagged(&self) {
+    pub fn settle(&self) {
         fence(SeqCst);
         if self.flags.load(Relaxed) & WATCHED != 0 {
             self.drop_unpinned();
@@ -85,6 +95,24 @@ impl Slot {
         }
         drop(kept);
         drop(unpinned);
+    }
+}
+
+/// Releases its slot when dropped, which may destroy an entry.
+#[repr(transparent)]
+pub struct Pin(&'static Slot);
+
+impl Pin {
+    /// Leaves the release to the caller.
+    #[inline(always)]
+    pub fn into_slot(self) -> &'static Slot {
+        ManuallyDrop::new(self).0
+    }
+}
+
+impl Drop for Pin {
+    fn drop(&mut self) {
+        self.0.release();
     }
 }
 

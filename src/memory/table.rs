@@ -16,9 +16,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::entry::{Borrowed, Counted, Entry, Ref, Unlinked};
-use super::pins::{Slot, Thread};
+use super::pins::{Pin, Slot, Thread};
 use super::segments::{Position, Segments};
-use crate::key::Hashed;
+use crate::key::{Hashed, Key};
 use crate::sys::sync::{AtomicPtr, AtomicUsize};
 use crate::sys::{cold, pages};
 
@@ -85,6 +85,10 @@ impl<'a> Buckets<'a> {
     }
 }
 
+/// A quick lookup that fails may leave a pin to its caller. Releasing it may make a call, for which every hit would have
+/// to save registers.
+pub type Attempt<V> = Result<Ref<V>, Option<Pin>>;
+
 /// The readers' side.
 pub struct Table<V> {
     /// The segment in use. Its length is stored after its start and only grows, so any pair that is read is in bounds.
@@ -103,22 +107,25 @@ impl<V> Table<V> {
         Buckets(unsafe { std::slice::from_raw_parts(self.start.load(Acquire), mask + 1) })
     }
 
-    /// The used entry that most likely has this hash. It needs no register saved, which `find` does.
+    /// Tries only the first used entry with the key's tag, and does not wrap around the table's end.
     #[inline(always)]
-    pub fn first_candidate(&self, slot: &'static Slot, hash: u32) -> Option<Ref<V>> {
-        let buckets = self.buckets();
-        let mut position = hash as usize;
+    pub fn quick_find(&self, thread: &'static Thread, Hashed { key, hash }: Hashed<'_>) -> Attempt<V> {
+        let mask = self.mask.load(Acquire);
+        let mut next = self.start.load(Acquire).wrapping_add(hash as usize & mask);
         loop {
-            let word = buckets.at(position).load(Relaxed);
+            // SAFETY: see `start`. The walk ends at a zero, and the segment is terminated by one.
+            let bucket = unsafe { &*next };
+            let word = bucket.load(Relaxed);
             if word & TAG_MASK == tag(hash) {
-                return Self::pin(slot, buckets.at(position), word);
+                let slot = thread.spare_slot().ok_or(None)?;
+                return Self::pin(slot, bucket, word, Some(key)).map_err(Some);
             }
             cold();
-            // The table is at most half full, so this ends. loom could keep showing it stale words.
+            // loom's segments are not terminated.
             if word == 0 || cfg!(loom) {
-                return None;
+                return Err(None);
             }
-            position += 1;
+            next = next.wrapping_add(1);
         }
     }
 
@@ -131,7 +138,7 @@ impl<V> Table<V> {
                 // If this fails, `pin` finds out whether another thread did it.
                 _ = bucket.compare_exchange(word, used, Relaxed, Relaxed);
             }
-            let pin = |slot| Self::pin(slot, bucket, used);
+            let pin = |slot| Self::pin(slot, bucket, used, None).ok();
             match thread.spare_slot() {
                 Some(slot) => pin(slot),
                 None => pin(thread.last_slot()?).as_ref().cloned(),
@@ -140,20 +147,29 @@ impl<V> Table<V> {
         buckets.candidates(hash).filter_map(hold).find(|entry| entry.entry().hash == hash && wanted(entry))
     }
 
+    /// The entry in `word`, if the bucket still holds that, and if it has the key that may be given.
     #[inline(always)]
-    fn pin(slot: &'static Slot, bucket: &Bucket, word: usize) -> Option<Ref<V>> {
+    fn pin(slot: &'static Slot, bucket: &Bucket, word: usize, key: Option<Key<'_>>) -> Result<Ref<V>, Pin> {
         let entry = entry_in::<V>(word);
         // The end of the header and the key arrive while the pin waits for earlier stores.
         pages::prefetch(entry.wrapping_add(1).wrapping_byte_sub(32));
         pages::prefetch(entry.wrapping_add(1));
-        slot.pin(entry.cast());
-        if bucket.load(SeqCst) != word {
-            cold();
-            slot.release();
-            return None;
+        let pin = slot.pin(entry.cast());
+        // SAFETY: the word is not 0. Its entry is read only if it was still linked, and used, after the slot pinned it.
+        unsafe {
+            let entry = NonNull::new_unchecked(entry);
+            if bucket.load(SeqCst) != word {
+                cold();
+                return Err(pin);
+            }
+            if let Some(key) = key
+                && !Ref::has_key(&Borrowed::new(entry), key)
+            {
+                cold();
+                return Err(pin);
+            }
+            Ok(Ref::from_parts(entry, Some(pin.into_slot())))
         }
-        // SAFETY: the word is not 0, and its entry was still linked, and used, after the slot pinned it.
-        Some(unsafe { Ref::from_parts(NonNull::new_unchecked(entry), Some(slot)) })
     }
 }
 
@@ -170,8 +186,8 @@ pub struct TableWriter<V: Send + Sync + 'static> {
 impl<V: Send + Sync + 'static> TableWriter<V> {
     pub fn new() -> Self {
         let segments = Segments::<Bucket>::default();
-        let first = segments.make_segment(0);
-        let (start, mask) = (AtomicPtr::new(first.as_ptr().cast_mut()), AtomicUsize::new(first.len() - 1));
+        let (start, length) = segments.make_terminated(0);
+        let (start, mask) = (AtomicPtr::new(start), AtomicUsize::new(length - 1));
         let table = Arc::new(Table { start, mask, segments, shares: PhantomData });
         Self { table, segment: 0, entries: Vec::new(), len: 0, unlinked: Unlinked::default() }
     }
@@ -249,8 +265,9 @@ impl<V: Send + Sync + 'static> TableWriter<V> {
             pages::prefer_huge(new);
             // All as used, since readers may be marking the old buckets.
             self.iter().for_each(|(_, entry)| Buckets(new).add(entry.entry().hash, unused_word(&entry) | USED));
-            self.table.start.store(new.as_ptr().cast_mut(), Release);
-            self.table.mask.store(new.len() - 1, Release);
+            let (start, length) = self.table.segments.make_terminated(self.segment);
+            self.table.start.store(start, Release);
+            self.table.mask.store(length - 1, Release);
             old.iter().filter(|bucket| bucket.load(Relaxed) != 0).for_each(|bucket| _ = bucket.swap(0, Release));
             pages::discard(old);
         }

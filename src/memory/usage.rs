@@ -8,8 +8,9 @@
 //! insertion. It also takes a cache line from each thread, so most insertions that replace an entry which was never hit
 //! do it only for their own thread.
 //!
-//! A hit only notes its entry's index as the lane's *latest*, and the lane's next hit files it in the cell. So the cell
-//! is fetched from memory beside that hit's entry, not after this one's. The writer counts the latest as filed.
+//! A hit only notes its entry's index as the lane's *latest*, and the lane's next hit on another entry files it in the cell.
+//! So the cell is fetched from memory beside that hit's entry, not after this one's, and a *run* of hits on one entry is
+//! filed at once. The writer counts the latest as filed.
 
 use std::ptr;
 use std::sync::Arc;
@@ -28,16 +29,21 @@ const COUNT_MASK: u64 = (1 << COUNT_BITS) - 1;
 /// By index: the times that a cell's count has wrapped, in all lanes.
 type Carries = Arc<Segments<AtomicU32>>;
 
+/// Bounds how far off the writer's count of an entry's hits is while a run is being filed.
+const LONGEST_RUN: u64 = 256;
+
 const SHORTCUTS: usize = if cfg!(loom) { 1 } else { 64 };
 
 #[repr(C, align(128))]
 pub struct Lane {
-    pub thread: Option<&'static Thread>,
+    thread: Option<&'static Thread>,
     /// The time of `latest`.
     clock: AtomicU64,
     /// Set by the writer.
     floor: AtomicU64,
     latest: AtomicPosition,
+    /// The hits in a row on `latest`.
+    run: AtomicU64,
     hits: AtomicU64,
     /// The bits of an `f64`: a minute of hits on a slow compile saves more nanoseconds than a `u64` holds.
     saved_ns: AtomicU64,
@@ -48,56 +54,74 @@ pub struct Lane {
 impl Lane {
     #[inline(always)]
     pub fn count_hit<V>(&self, entry: &Ref<V>) {
-        let (entry, then) = (entry.entry(), self.clock.load(Relaxed));
-        self.file(self.latest.get(), then, 1);
-        self.tick(then);
+        let entry = entry.entry();
+        self.hits.store(self.hits.load(Relaxed) + 1, Relaxed);
+        self.saved_ns.store((f64::from_bits(self.saved_ns.load(Relaxed)) + entry.cost_ns).to_bits(), Relaxed);
+        let then = self.tick();
+        let (latest, run) = (self.latest.get(), self.run.load(Relaxed));
+        if entry.position.get() == latest {
+            cold();
+            if run < LONGEST_RUN {
+                return self.run.store(run + 1, Relaxed);
+            }
+        }
+        if self.file(latest, then, run) {
+            cold();
+            self.carry(self.latest.get());
+        }
         let position = entry.position.get();
+        self.run.store(1, Relaxed);
         self.latest.set(position);
         if entry.position.get() != position {
             // The entry left meanwhile, and its index may have a successor already.
             cold();
             self.latest.set(Position::NOWHERE);
         }
-        self.hits.store(self.hits.load(Relaxed) + 1, Relaxed);
-        self.saved_ns.store((f64::from_bits(self.saved_ns.load(Relaxed)) + entry.cost_ns).to_bits(), Relaxed);
     }
 
+    /// Advances the clock, and returns the time before.
     #[inline(always)]
-    fn tick(&self, then: u64) -> u64 {
-        let now = then.max(self.floor.load(Relaxed)) + 1;
-        self.clock.store(now, Relaxed);
-        now
+    fn tick(&self) -> u64 {
+        let then = self.clock.load(Relaxed);
+        self.clock.store(then.max(self.floor.load(Relaxed)) + 1, Relaxed);
+        then
     }
 
-    /// Records a use, with `hits` (0 or 1) more hits.
+    /// Records a use, with so many more hits. True if the count has wrapped, and must be carried.
     #[inline(always)]
-    fn file(&self, position: Position, time: u64, hits: u16) {
-        let Some(cell) = self.cells.get(position) else { return cold() };
-        let count = (cell.load(Relaxed) as u16).wrapping_add(hits);
-        cell.store(time << COUNT_BITS | u64::from(count), Relaxed);
-        if count < hits {
+    fn file(&self, position: Position, time: u64, hits: u64) -> bool {
+        let Some(cell) = self.cells.get(position) else {
             cold();
-            if let Some(carries) = self.carries.get(position) {
-                carries.fetch_add(1, Relaxed);
-            }
+            return false;
+        };
+        let count = (cell.load(Relaxed) & COUNT_MASK) + hits;
+        cell.store(time << COUNT_BITS | count & COUNT_MASK, Relaxed);
+        count > COUNT_MASK
+    }
+
+    #[inline(always)]
+    fn carry(&self, position: Position) {
+        if let Some(carries) = self.carries.get(position) {
+            carries.fetch_add(1, Relaxed);
         }
     }
 
     fn file_latest(&self) {
-        self.file(self.latest.take(), self.clock.load(Relaxed), 1);
+        let latest = self.latest.take();
+        if self.file(latest, self.clock.load(Relaxed), self.run.load(Relaxed)) {
+            self.carry(latest);
+        }
     }
 
-    /// What the cell will hold once the latest hit is filed: the time, and a count that may have wrapped.
+    /// What the cell will hold once the latest hits are filed: the time, and a count that may have wrapped.
     fn read(&self, position: Position) -> Option<(u64, u64)> {
         let is_latest = self.latest.get() == position;
         let cell = self.cells.get(position)?.load(Relaxed);
         let (time, count) = (cell >> COUNT_BITS, cell & COUNT_MASK);
-        if is_latest { Some((self.clock.load(Relaxed), count + 1)) } else { (cell != 0).then_some((time, count)) }
-    }
-
-    #[inline(always)]
-    fn is_of(&self, thread_address: usize) -> bool {
-        self.thread.is_some_and(|thread| thread.address() == thread_address)
+        if is_latest {
+            return Some((self.clock.load(Relaxed), count + self.run.load(Relaxed)));
+        }
+        (cell != 0).then_some((time, count))
     }
 }
 
@@ -120,7 +144,8 @@ impl Default for Usage {
 impl Usage {
     #[inline(always)]
     fn shortcut(&self, thread_address: usize) -> &AtomicPtr<Lane> {
-        &self.shortcuts[(((thread_address >> 12) as u32).wrapping_mul(0x9E37_79B9) >> 26) as usize % SHORTCUTS]
+        // Fibonacci hashing of the 20 bits above the offset in a page, which is the same for all threads.
+        &self.shortcuts[((thread_address as u32).wrapping_mul(0x9E377) >> 26) as usize % SHORTCUTS]
     }
 
     #[inline(always)]
@@ -131,21 +156,25 @@ impl Usage {
 
     /// The calling thread's lane, if there is a shortcut to it.
     #[inline(always)]
-    pub fn quick_lane(&self) -> Option<&Lane> {
+    pub fn quick_lane(&self) -> Option<(&Lane, &'static Thread)> {
         let address = thread_address();
-        self.follow(self.shortcut(address)).filter(|lane| lane.is_of(address))
+        let lane = self.follow(self.shortcut(address))?;
+        // SAFETY: `lane` leaves shortcuts only to the lanes of threads.
+        let thread = unsafe { lane.thread.unwrap_unchecked() };
+        (thread.address() == address).then_some((lane, thread))
     }
 
     /// The calling thread's lane, if it has one. Leaves a shortcut to it, unless that would take another thread's.
-    pub fn lane(&self) -> Option<&Lane> {
+    pub fn lane(&self) -> Option<(&Lane, &'static Thread)> {
         self.quick_lane().or_else(|| {
             let lane = self.numbered_lane(Thread::current()?.number)?;
+            let thread = lane.thread?;
             let shortcut = self.shortcut(thread_address());
             let rival = self.follow(shortcut).and_then(|lane| lane.thread).map(Thread::address);
             if !rival.is_some_and(|address| address != 0 && ptr::eq(self.shortcut(address), shortcut)) {
                 shortcut.store(ptr::from_ref(lane).cast_mut(), Release);
             }
-            Some(lane)
+            Some((lane, thread))
         })
     }
 
@@ -201,10 +230,10 @@ impl UsageWriter {
     fn lane(&mut self) -> &Lane {
         let number = Self::lane_number();
         if self.usage.numbered_lane(number).is_none() {
-            let [clock, floor, hits, saved_ns] = [0, self.now(), 0, 0].map(AtomicU64::new);
+            let [clock, floor, run, hits, saved_ns] = [0, self.now(), 0, 0, 0].map(AtomicU64::new);
             let (thread, latest, cells) = (Thread::current(), AtomicPosition::nowhere(), Segments::default());
-            let lane =
-                Arc::new(Lane { thread, clock, floor, latest, hits, saved_ns, cells, carries: self.carries.clone() });
+            let carries = self.carries.clone();
+            let lane = Arc::new(Lane { thread, clock, floor, latest, run, hits, saved_ns, cells, carries });
             lane.cells.reserve(self.is_blank.len() as u32);
             self.lanes.push(Arc::clone(&lane));
             self.usage.lanes.get_or_make(number).store(Arc::into_raw(lane).cast_mut(), Release);
@@ -221,7 +250,8 @@ impl UsageWriter {
     pub fn touch<V>(&mut self, entry: &Ref<V>) {
         let lane = self.lane();
         lane.file_latest();
-        lane.file(entry.entry().position.get(), lane.tick(lane.clock.load(Relaxed)), 0);
+        lane.tick();
+        lane.file(entry.entry().position.get(), lane.clock.load(Relaxed), 0);
     }
 
     pub fn lanes(&self) -> usize {
@@ -320,7 +350,7 @@ impl UsageWriter {
         self.time = self.time.max(time);
     }
 
-    /// May be one off for each thread that is in the middle of a hit.
+    /// May be off by a run for each thread that is in the middle of a hit.
     pub fn hits_of(&self, index: u32) -> u64 {
         let carries = self.carries.get(Position::new(index)).map_or(0, |carries| carries.load(Relaxed));
         (u64::from(carries) << COUNT_BITS) + self.uses(index).map(|(_, count)| count).sum::<u64>()
