@@ -1,13 +1,13 @@
 //! The calls that take a key.
 //!
-//! Each lookup has tiers, from the shortest code to the most general: `quick_hit` for a digest without a request, for a
-//! short key and for any key, and then the whole lookup, errors included. The first two make no call on a hit. The tiers
-//! have one signature, so each jumps to the next.
+//! Each lookup has a copy of `quick_hit` for a digest without a request, one for a short key and one for any key. The first
+//! two make no call on a hit. If the one that fits fails, the whole lookup follows, errors included. All have one
+//! signature, so that one can jump to another.
 
 use std::ffi::c_void;
 use std::ptr;
 
-use super::boundary::{self, call, is_null};
+use super::boundary::{self, call, is_null, shield};
 use super::cache::kiln_cache;
 use super::refs::{NO_REF, kiln_ref};
 use super::request::{Arguments, KILN_REQUEST_PROBE, MISS_FLAGS, kiln_request};
@@ -49,7 +49,9 @@ macro_rules! in_tiers {
         unsafe extern "C" fn release_first($($name: $type),+) -> kiln_status {
             // SAFETY: `tier` has put the pin there. The rest is passed on from the caller.
             unsafe {
-                drop($out.cast::<Pin>().read());
+                let pin = $out.cast::<Pin>().read();
+                $out.write(NO_REF);
+                shield(|| drop(pin));
                 $whole($($name),+)
             }
         }

@@ -39,7 +39,7 @@ fn tag(hash: u32) -> usize {
 
 fn unused_word<V>(entry: &Ref<V>) -> usize {
     let untagged = entry.address().expose_provenance().rotate_left(ROTATION);
-    assert_eq!(untagged & TAG_MASK, 0, "an entry was allocated above 256 TiB");
+    assert_eq!(untagged & TAG_MASK, 0, "an entry was allocated above 256 TiB, or with a tag in its address");
     untagged | tag(entry.entry().hash) & !USED
 }
 

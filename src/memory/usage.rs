@@ -29,10 +29,16 @@ const COUNT_MASK: u64 = (1 << COUNT_BITS) - 1;
 /// By index: the times that a cell's count has wrapped, in all lanes.
 type Carries = Arc<Segments<AtomicU32>>;
 
-/// Bounds how far off the writer's count of an entry's hits is while a run is being filed.
+/// A run is filed when it gets this long. The writer may count it twice at that moment, and it must fit a cell's count.
 const LONGEST_RUN: u64 = 256;
 
 const SHORTCUTS: usize = if cfg!(loom) { 1 } else { 64 };
+
+/// Stacks lie a power of two and a guard page apart. The multiplier was searched for, to tell most such threads apart.
+#[inline(always)]
+fn shortcut_number(thread_address: usize) -> usize {
+    ((thread_address as u32).wrapping_mul(0x1F58D) >> 26) as usize % SHORTCUTS
+}
 
 #[repr(C, align(128))]
 pub struct Lane {
@@ -42,7 +48,7 @@ pub struct Lane {
     /// Set by the writer.
     floor: AtomicU64,
     latest: AtomicPosition,
-    /// The hits in a row on `latest`.
+    /// The hits on `latest` that are not filed yet.
     run: AtomicU64,
     hits: AtomicU64,
     /// The bits of an `f64`: a minute of hits on a slow compile saves more nanoseconds than a `u64` holds.
@@ -144,8 +150,7 @@ impl Default for Usage {
 impl Usage {
     #[inline(always)]
     fn shortcut(&self, thread_address: usize) -> &AtomicPtr<Lane> {
-        // Fibonacci hashing of the 20 bits above the offset in a page, which is the same for all threads.
-        &self.shortcuts[((thread_address as u32).wrapping_mul(0x9E377) >> 26) as usize % SHORTCUTS]
+        &self.shortcuts[shortcut_number(thread_address)]
     }
 
     #[inline(always)]
@@ -350,7 +355,7 @@ impl UsageWriter {
         self.time = self.time.max(time);
     }
 
-    /// May be off by a run for each thread that is in the middle of a hit.
+    /// May be off by a run, or by a carry, for each thread that is in the middle of a hit.
     pub fn hits_of(&self, index: u32) -> u64 {
         let carries = self.carries.get(Position::new(index)).map_or(0, |carries| carries.load(Relaxed));
         (u64::from(carries) << COUNT_BITS) + self.uses(index).map(|(_, count)| count).sum::<u64>()
@@ -378,6 +383,23 @@ impl UsageWriter {
                 cell.fetch_and(!COUNT_MASK, Relaxed);
             }
             self.forget_carries(position);
+        }
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::shortcut_number;
+
+    #[test]
+    fn forty_threads_with_stacks_of_a_usual_size_have_a_shortcut_each() {
+        for stride in (17..=26).map(|power| (1 << power) + 4096) {
+            for first in (0..100).map(|run| 0x7f00_0000_06c0 + run * 7919 * 4096) {
+                let numbers: BTreeSet<_> = (0..40).map(|thread| shortcut_number(first - thread * stride)).collect();
+                assert_eq!(numbers.len(), 40, "{stride} bytes apart from {first:#x}");
+            }
         }
     }
 }
