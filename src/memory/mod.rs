@@ -17,7 +17,9 @@ mod usage;
 use std::sync::Arc;
 
 pub use entry::{Facts, Ref};
-pub use pins::{Pin, Slot, Thread};
+pub use pins::Thread;
+#[cfg(not(loom))] // For `ffi`.
+pub use pins::{Pin, Slot};
 pub use policy::Policy;
 pub use residents::{Budget, Departure, Memory};
 pub use table::Attempt;

@@ -103,10 +103,9 @@ impl<T: Zeroed> Segments<T> {
         (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start.add(MARGIN), FIRST << number) })
     }
 
-    /// The start of a segment, through which one may also read the element after its last. That one stays zero.
-    pub fn make_terminated(&self, number: usize) -> (*mut T, usize) {
-        let length = self.make_segment(number).len();
-        (self.0[number].load(Acquire).wrapping_add(MARGIN), length)
+    /// The start of a segment that has been made. Unlike its slice, this reaches the element after the last, which stays zero.
+    pub fn terminated_start(&self, number: usize) -> *mut T {
+        self.0[number].load(Acquire).wrapping_add(MARGIN)
     }
 
     pub fn make_segment(&self, number: usize) -> &[T] {

@@ -186,8 +186,8 @@ pub struct TableWriter<V: Send + Sync + 'static> {
 impl<V: Send + Sync + 'static> TableWriter<V> {
     pub fn new() -> Self {
         let segments = Segments::<Bucket>::default();
-        let (start, length) = segments.make_terminated(0);
-        let (start, mask) = (AtomicPtr::new(start), AtomicUsize::new(length - 1));
+        let mask = AtomicUsize::new(segments.make_segment(0).len() - 1);
+        let start = AtomicPtr::new(segments.terminated_start(0));
         let table = Arc::new(Table { start, mask, segments, shares: PhantomData });
         Self { table, segment: 0, entries: Vec::new(), len: 0, unlinked: Unlinked::default() }
     }
@@ -265,9 +265,8 @@ impl<V: Send + Sync + 'static> TableWriter<V> {
             pages::prefer_huge(new);
             // All as used, since readers may be marking the old buckets.
             self.iter().for_each(|(_, entry)| Buckets(new).add(entry.entry().hash, unused_word(&entry) | USED));
-            let (start, length) = self.table.segments.make_terminated(self.segment);
-            self.table.start.store(start, Release);
-            self.table.mask.store(length - 1, Release);
+            self.table.start.store(self.table.segments.terminated_start(self.segment), Release);
+            self.table.mask.store(new.len() - 1, Release);
             old.iter().filter(|bucket| bucket.load(Relaxed) != 0).for_each(|bucket| _ = bucket.swap(0, Release));
             pages::discard(old);
         }

@@ -66,6 +66,7 @@ impl Lane {
         let then = self.tick();
         let (latest, run) = (self.latest.get(), self.run.load(Relaxed));
         if entry.position.get() == latest {
+            // Not rare, but the shorter way: it can better afford the jump.
             cold();
             if run < LONGEST_RUN {
                 return self.run.store(run + 1, Relaxed);
@@ -73,6 +74,7 @@ impl Lane {
         }
         if self.file(latest, then, run) {
             cold();
+            // Read again, since keeping it would cost every hit a saved register.
             self.carry(self.latest.get());
         }
         let position = entry.position.get();
