@@ -47,10 +47,11 @@
 // Every hit is built again and compared with the cached value. The caller gets the fresh one.
 #define KILN_MODE_VERIFY 2u
 
-// Clear the entries in memory. Builds in flight still serve their waiters, but are neither kept nor stored.
+// Clear the entries in memory. A build in flight serves its waiters and is stored, but is not kept.
 #define KILN_CLEAR_MEMORY 1u
 
-// Clear the entries with this cache's name and compat from its writable stores.
+// Clear the entries with this cache's name and compat from its writable stores. A build in flight serves its waiters, but
+// is neither kept nor stored.
 #define KILN_CLEAR_STORES 2u
 
 // Set the counters to zero.
@@ -95,7 +96,8 @@
 // The store is never written, claimed or waited on.
 #define KILN_STORE_READ_ONLY 1u
 
-// New directories and files are open to the group, whatever the umask. Without this they are private to the user.
+// New directories and files are open to the group, whatever the umask. Without this they are private to the user,
+// unless the group can write the store's directory.
 #define KILN_STORE_SHARED 2u
 
 // The key was not seen before, or too long ago.
@@ -206,8 +208,8 @@ typedef struct kiln_value_type {
   uint64_t (*weigh)(void *context, const void *value);
   // Writes the value with `kiln_sink_write`. After a failure the value is cached, but not stored.
   kiln_status (*serialize)(void *context, const void *value, struct kiln_sink *sink);
-  // Makes a value from `data`, which is borrowed and has passed its checksum. A failure rejects the stored entry,
-  // but `KILN_CANCELLED` only ends the lookup.
+  // Makes a value from `data`, which is borrowed and has passed its checksum. After a failure the key is built
+  // again, and the stored entry stays until that build replaces it. `KILN_CANCELLED` only ends the lookup.
   kiln_status (*deserialize)(void *context, const void *data, size_t size, void **value);
   // Compares two values in verify mode. Without it, nothing is verified.
   kiln_status (*equal)(void *context, const void *a, const void *b, bool *same);
@@ -313,7 +315,8 @@ typedef struct kiln_store_options {
   uint64_t max_entries;
   // How long to wait for a live builder elsewhere before building here. 0: 10 minutes.
   uint64_t peer_wait_ms;
-  // Entries are signed with it, and those that are not are rejected. NULL: `$KILN_SECRET`, if that is set.
+  // Entries are signed with it, and those that are not are rejected. NULL: `$KILN_SECRET`, if that is set. An empty
+  // one is an error.
   const char *secret;
 } kiln_store_options;
 
@@ -600,10 +603,10 @@ void kiln_ticket_abandon(struct kiln_ticket *ticket);
 // Fills `*out`, whose `struct_size` the caller has set. Borrows both, and does not block.
 kiln_status kiln_cache_stats(const struct kiln_cache *cache, struct kiln_stats *out);
 
-// Opens a store, which the caller owns. `location` is a path, or a `file://`, `redis://`, `rediss://` or `s3://` URL; NULL is `$KILN_STORE`, or else
-// `kilncache` in the user's cache directory.
+// Opens a store, which the caller owns. `location` is a path, or a URL such as `redis://cache` or
+// `s3://bucket/prefix`; NULL is `$KILN_STORE`, or else `kilncache` in the user's cache directory.
 //
-// Fails only for a malformed location: a store that is unreachable or unwritable opens, warns once and is skipped.
+// Fails only for a malformed location or secret: a store that is unreachable or unwritable opens, warns once and is skipped.
 // Blocks on the file system, but not on a server.
 kiln_status kiln_store_open(const char *location,
                             const struct kiln_store_options *options,
@@ -786,6 +789,14 @@ kiln_status kiln_cursor_acquire(struct kiln_cursor *cursor,
 void kiln_set_log_handler(kiln_log_fn handler,
                           void *context,
                           void (*free_context)(void *context));
+
+// Reads a number of bytes as locations and the command spell it, such as "10G" or "512 MiB". Borrows `text`, and does
+// not block.
+kiln_status kiln_parse_size(const char *text, uint64_t *out);
+
+// Reads a duration, such as "500ms" or "7d", in nanoseconds. One of over 584 years is `UINT64_MAX`. Borrows `text`, and
+// does not block.
+kiln_status kiln_parse_duration(const char *text, uint64_t *out);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -43,7 +43,13 @@ impl Error {
 
     #[cold]
     pub(crate) fn invalid(message: impl Into<Cow<'static, str>>) -> Self {
-        Self::new(ErrorKind::InvalidArgument, message)
+        Self::new(ErrorKind::InvalidArgument, printable(&message.into()))
+    }
+
+    /// For a copy of something that may be as large as a key.
+    #[cold]
+    pub(crate) fn out_of_memory(size: usize) -> Self {
+        Self::limit(format!("out of memory for {size} bytes"))
     }
 
     #[cold]
@@ -64,3 +70,15 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// A message, with escapes for whatever a terminal would obey or a log would take for a new line.
+pub(crate) fn printable(message: &str) -> String {
+    let mut text = String::with_capacity(message.len());
+    for character in message.chars() {
+        match character {
+            '"' | '\'' | '\\' => text.push(character),
+            _ => text.extend(character.escape_debug()),
+        }
+    }
+    text
+}

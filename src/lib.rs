@@ -37,6 +37,8 @@ mod key;
 
 pub mod log;
 
+pub mod settings;
+
 #[allow(unsafe_code)]
 mod sys;
 

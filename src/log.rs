@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::error::printable;
+use crate::settings;
 use crate::sys::process;
 use crate::sys::sync::{Mutex, global};
 
@@ -45,7 +47,7 @@ pub(crate) fn is_enabled(level: Level) -> bool {
 
 #[cold]
 fn read_threshold() {
-    let setting = process::setting("KILN_LOG");
+    let setting = settings::keyword("KILN_LOG");
     let threshold = match setting.as_str() {
         "off" | "none" | "0" => Some(0),
         "" | "warn" | "warning" => Some(Level::Warning as u8),
@@ -61,11 +63,11 @@ fn read_threshold() {
 /// Runs host code, so it is never called under a lock.
 #[cold]
 pub(crate) fn write(level: Level, message: fmt::Arguments<'_>) {
-    let handler = HANDLER.lock().clone();
+    let (handler, message) = (HANDLER.lock().clone(), printable(&message.to_string()));
     match handler {
         // Warnings are too few to go on for ever.
-        Some(handler) if level == Level::Warning => handler(level, &message.to_string()),
-        Some(handler) => unless_nested(|| handler(level, &message.to_string())),
+        Some(handler) if level == Level::Warning => handler(level, &message),
+        Some(handler) => unless_nested(|| handler(level, &message)),
         None => {
             let label = if level == Level::Warning { "warning: " } else { "" };
             process::write_to_stderr(&format!("kilncache: {label}{message}\n"));

@@ -87,7 +87,7 @@ fn for_random_entries(count: u64, check: impl Fn(&mut Rng, &[u8], &Header<'_>, &
             build_ns: rng.u64(..),
             created_ns: rng.u64(..),
         };
-        let mut entry = format::begin(&header);
+        let mut entry = format::begin(&header).unwrap();
         entry.extend_from_slice(&payload);
         format::seal(&mut entry, None);
         check(rng, &entry, &header, &payload);
@@ -95,13 +95,13 @@ fn for_random_entries(count: u64, check: impl Fn(&mut Rng, &[u8], &Header<'_>, &
 }
 
 fn is_damaged(entry: &[u8]) -> bool {
-    matches!(format::parse(entry, None), Err(Flaw::Damaged(_)))
+    matches!(format::parse(entry, &[]), Err(Flaw::Damaged(_)))
 }
 
 #[test]
 fn an_entry_parses_to_what_it_was_made_from() {
     for_random_entries(2000, |_, entry, header, payload| {
-        let (parsed, offset) = format::parse(entry, None).unwrap();
+        let (parsed, offset) = format::parse(entry, &[]).unwrap();
         assert_eq!((&parsed, &entry[offset..]), (header, payload));
         assert_eq!(offset % 64, 0);
     });
@@ -136,7 +136,7 @@ fn a_random_splice_is_refused() {
             let start = rng.usize(..entry.len());
             let end = entry.len().min(start + rng.usize(..=8));
             let spliced = [&entry[..start], &random_bytes(rng, 8), &entry[end..]].concat();
-            assert!(spliced == entry || format::parse(&spliced, None).is_err(), "{header:?} spliced at {start}");
+            assert!(spliced == entry || format::parse(&spliced, &[]).is_err(), "{header:?} spliced at {start}");
         }
     });
 }
@@ -162,6 +162,6 @@ fn a_newer_format_is_told_from_damage() {
     for_random_entries(100, |rng, entry, _, _| {
         let version = rng.u32(2..);
         let newer = [&entry[..8], &version.to_le_bytes(), &(!version).to_le_bytes(), &random_bytes(rng, 200)].concat();
-        assert_eq!(format::parse(&newer, None), Err(Flaw::Newer), "format {version}");
+        assert_eq!(format::parse(&newer, &[]), Err(Flaw::Newer), "format {version}");
     });
 }

@@ -305,3 +305,34 @@ TEST(a_child_forked_in_a_build_does_not_keep_the_claim_of_its_dead_parent) {
   CHECK(host.build("k"));
   taken_over.count_down();
 }
+
+TEST(a_long_wait_for_a_peer_says_once_what_is_awaited) {
+  const Scratch dir;
+  auto& building = shared<Latch>();
+  auto& told = shared<Latch>();
+  const Processes builder([&] {
+    Host(dir.store).build("matmul", [&] {
+      building.count_down();
+      told.wait();
+    });
+  });
+  building.wait();
+  std::vector<std::string> messages;
+  const auto handler = [](void* context, std::uint32_t /*level*/, const char* message) {
+    static_cast<decltype(messages)*>(context)->emplace_back(message);
+  };
+  kiln_set_log_handler(handler, &messages, nullptr);
+  Settings settings;
+  settings.peer_wait_ms = 60000;
+  Host host(dir.store, settings);
+  host.while_waiting = [&, polls = 0]() mutable {
+    if (!messages.empty() && ++polls == 5) {
+      told.count_down();
+    }
+    return false;
+  };
+  CHECK(!host.build("matmul"));
+  kiln_set_log_handler(nullptr, nullptr, nullptr);
+  CHECK_EQ(messages.size(), 1);
+  CHECK_CONTAINS(messages[0], "another process to build \"matmul\"");
+}

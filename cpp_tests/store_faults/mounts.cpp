@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <cstdlib>
 #include <filesystem>
+#include <set>
 
 #include "host.hpp"
 
@@ -86,6 +87,74 @@ TEST(a_file_system_without_renameat2_or_hard_links_still_stores) {
     CHECK(Host(dir.store).has("k"));
     CHECK(dir.files(".tmp").empty());
   }
+}
+
+TEST(a_mount_without_any_rename_stores_and_refreshes) {
+  for (const std::uint64_t flags : {0U, KILN_STORE_SHARED}) {
+    const Scratch dir;
+    Settings settings;
+    settings.flags = flags;
+    const Intercept intercept([](const Call& call) { return Fault{call.op == Op::kRename ? ENOSYS : 0}; });
+    Host host(dir.store, settings);
+    CHECK(host.build("first") && host.build("second"));
+    host.value_size = settings.value_size = 999;
+    host.request.flags = KILN_REQUEST_REFRESH;
+    CHECK(host.build("first"));
+    CHECK(Host(dir.store, settings).has("first") && Host(dir.store).has("second"));
+    CHECK_EQ(host.stats().store_errors, 0);
+    CHECK(dir.files(".tmp").empty());
+  }
+}
+
+TEST(a_mount_that_answers_a_touch_with_estale_stores_and_loads) {
+  const Scratch dir;
+  int touches = 0;
+  const Intercept intercept([&](const Call& call) {
+    touches += call.function == "futimens" ? 1 : 0;
+    return Fault{call.function == "futimens" ? ESTALE : 0};
+  });
+  CHECK(Host(dir.store).build("k"));
+  Host reader(dir.store);
+  CHECK(!reader.build("k"));
+  CHECK(touches >= 2);
+  CHECK_EQ(reader.stats().store_errors, 0);
+}
+
+TEST(nfs_clients_that_remember_absent_names_build_once_between_them) {
+  const Scratch dir;
+  Host(dir.store).put("before");
+  auto& others_wait = shared<Latch>(3);
+  auto& builds = shared<Counter>();
+  Processes(4, [&](int /*index*/) {
+    // As nfs(5) has it for lookupcache=all: a name stays absent until its directory is opened, or this client makes it.
+    std::set<std::filesystem::path> absent;
+    const Intercept client([&](const Call& call) {
+      const std::filesystem::path path = call.path != nullptr ? call.path : "";
+      if (call.op == Op::kCreate || call.op == Op::kRename) {
+        absent.erase(path);
+        absent.erase(path.parent_path());
+        return Fault{};
+      }
+      std::filesystem::path prefix;
+      for (const auto& name : path) {
+        if (absent.count(prefix /= name) != 0 || !exists(prefix)) {
+          absent.insert(prefix);
+          return Fault{ENOENT};
+        }
+      }
+      for (auto name = absent.begin(); name != absent.end();) {
+        name = call.op != Op::kStat && name->parent_path() == path ? absent.erase(name) : std::next(name);
+      }
+      return Fault{};
+    });
+    Host host(dir.store);
+    announce_wait(host, others_wait);
+    host.build("k", [&] {
+      ++builds;
+      others_wait.wait();
+    });
+  }).join();
+  CHECK_EQ(builds.load(), 1);
 }
 
 TEST(an_entry_that_is_listed_but_cannot_be_opened_is_built_without_a_wait_and_kept) {
@@ -315,6 +384,28 @@ TEST(two_users_share_a_group_writable_store_whatever_their_umask) {
     CHECK_EQ(kiln_cache_clear(host.cache, KILN_CLEAR_STORES), KILN_OK);
   });
   CHECK(dir.entries().empty());
+}
+
+TEST(a_users_own_file_named_usage_is_left_alone_and_the_budget_still_holds) {
+  Settings settings;
+  settings.max_entries = 5;
+  for (const std::string& content : {std::string("How to use this folder\n"), std::string("8 bytes\n"),
+                                     std::string(100, '\0'), std::string(4136, 'x'), std::string(9000, '\0')}) {
+    const Scratch dir;
+    CHECK_EQ(mkdir(dir.store.c_str(), 0700), 0);
+    write_file(dir.store + "/usage", content);
+    Host host(dir.store, settings);
+    for (int key = 0; key < 10; ++key) {
+      host.put(numbered(key));
+    }
+    CHECK_EQ(host.stats().store_writes, 10);
+    CHECK(dir.entries().size() <= settings.max_entries);
+    CHECK(read_file(dir.store + "/usage") == content);
+  }
+  const Scratch dir;
+  std::filesystem::create_directories(dir.store + "/usage");
+  Host(dir.store).put("k");
+  CHECK(Host(dir.store).has("k"));
 }
 
 TEST(a_copied_or_moved_store_hits) {

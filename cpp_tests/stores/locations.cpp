@@ -24,12 +24,6 @@ void check_modes(const std::string& root, const std::string& directories, const 
         " ')' -ls | grep .");
 }
 
-kiln::Store with(const std::string& secret, const char* location = "store") {
-  kiln::StoreOptions options;
-  options.secret = secret;
-  return kiln::Store(location, options);
-}
-
 }  // namespace
 
 TEST(any_path_is_a_location) {
@@ -108,33 +102,6 @@ TEST(a_malformed_location_is_refused_by_name) {
   CHECK_CONTAINS(refusal(""), "empty");
   CHECK_CONTAINS(refusal(std::string("a\0b", 3)), "NUL");
   shell("test $(cat notes.txt) = precious && test $(ls | wc -l) = 3");
-}
-
-TEST(a_store_with_a_secret_accepts_only_entries_signed_with_it) {
-  const Sandbox sandbox;
-  Host(with("right")).build("signed", "value");
-  Host().build("unsigned", "value");
-  CHECK_EQ(Host(with("right")).get("signed"), "value");
-  CHECK_EQ(Host(with("right")).get("unsigned"), kAbsent);
-  CHECK_EQ(Host(with("wrong")).get("signed"), kAbsent);
-  CHECK_CONTAINS(refusal_of([&] { with(""); }), "empty");
-  CHECK_CONTAINS(refusal_of([&] { with(std::string("a\0b", 3)); }), "NUL");
-}
-
-TEST(each_store_gets_what_is_written_or_copied_under_its_own_secret) {
-  const Sandbox sandbox;
-  const kiln::Store stores[] = {with("one", "a"), with("two", "b"), kiln::Store("c"), with("one", "d")};
-  Host(stores[3]).build("copied", "value");
-  Host host(identity());
-  for (const kiln::Store& store : stores) {
-    host.cache.attach(store);
-  }
-  host.build("written", "value");
-  CHECK_EQ(host.get("copied"), "value");
-  for (const kiln::Store& store : stores) {
-    CHECK_EQ(Host(store).get("written"), "value");
-    CHECK_EQ(Host(store).get("copied"), "value");
-  }
 }
 
 TEST(bad_options_and_null_handles_are_refused) {

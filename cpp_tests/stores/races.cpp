@@ -94,6 +94,34 @@ TEST(a_clear_during_a_load_wins) { during_a_load(kClear); }
 TEST(a_refresh_during_a_load_wins) { during_a_load(kRefresh); }
 TEST(a_refreshing_put_during_a_load_wins) { during_a_load(kReplace); }
 
+TEST(a_build_under_which_only_memory_is_cleared_is_stored_but_not_kept) {
+  const Sandbox sandbox;
+  Host host;
+  Ticket ticket = host.start("k");
+  host.cache.clear();
+  CHECK_EQ(host.get("k"), kAbsent);
+  ticket.publish("value");
+  CHECK_EQ(host.stats().entries, 0);
+  CHECK_EQ(Host().get("k"), "value");
+}
+
+TEST(a_clear_of_memory_during_a_write_leaves_the_stores_alone) {
+  during_a_write({[](Host& host) { host.cache.clear(); }, "old"});
+}
+
+TEST(a_change_after_a_clear_of_memory_still_wins_over_the_build) {
+  constexpr Change kBuild{[](Host& host) { host.build("k", "new"); }, "new"};
+  for (const Change& change : {kErase, kClear, kRefresh, kPut, kBuild}) {
+    const Sandbox sandbox;
+    Host host;
+    Ticket ticket = host.cache.acquire("k", {KILN_REQUEST_REFRESH | KILN_REQUEST_DETACHED}).ticket;
+    host.cache.clear();
+    change.apply(host);
+    ticket.publish("old");
+    check_outcome(host, change);
+  }
+}
+
 TEST(threads_share_one_load_and_other_keys_do_not_wait_for_it) {
   const Sandbox sandbox;
   Host().build("k", "stored");

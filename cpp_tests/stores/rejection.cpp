@@ -76,6 +76,30 @@ TEST(an_entry_that_does_not_deserialize_is_replaced) {
   CHECK_CONTAINS(log.warnings[0], "unknown opcode");
 }
 
+TEST(a_reader_that_cannot_load_an_entry_leaves_it_for_the_others) {
+  const Sandbox sandbox;
+  Host().build("k", "an hour of compiling");
+  const Log log;
+  Host host;
+  host.on_deserialize = [](std::string_view) -> bool { throw std::bad_alloc(); };
+  CHECK_EQ(host.get("k"), kAbsent);
+  host.start("k").fail("out of memory again");
+  host.start("k");
+  CHECK_EQ(Host().get("k"), "an hour of compiling");
+  CHECK_EQ(host.deserialized.load(), 1);
+}
+
+TEST(a_newer_entry_from_a_later_store_replaces_one_that_does_not_deserialize) {
+  const Sandbox sandbox;
+  Host().build("k", "bad");
+  Host("behind").build("k", "good");
+  Host host;
+  host.cache.attach(kiln::Store("behind"));
+  host.on_deserialize = [](std::string_view bytes) { return bytes == "good"; };
+  CHECK_EQ(host.get("k"), "good");
+  CHECK_EQ(Host().get("k"), "good");
+}
+
 TEST(a_later_store_serves_where_an_earlier_entry_does_not_deserialize) {
   const Sandbox sandbox;
   Host("prebuilt").build("k", "bad");

@@ -13,12 +13,12 @@ const FIELD_SIZES: std::ops::Range<usize> = 88..104;
 const FIELDS: usize = 112;
 
 fn check(entry: &[u8]) {
-    let Ok((header, offset)) = format::parse(entry, None) else { return };
-    let mut rewritten = format::begin(&header);
+    let Ok((header, offset)) = format::parse(entry, &[]) else { return };
+    let mut rewritten = format::begin(&header).unwrap();
     assert_eq!(rewritten.len(), offset);
     rewritten.extend_from_slice(&entry[offset..]);
     format::seal(&mut rewritten, None);
-    assert_eq!(format::parse(&rewritten, None).unwrap(), (header, offset));
+    assert_eq!(format::parse(&rewritten, &[]).unwrap(), (header, offset));
     assert_eq!(rewritten[PAYLOAD_SIZE..FIELD_SIZES.end], entry[PAYLOAD_SIZE..FIELD_SIZES.end]);
 }
 

@@ -11,7 +11,7 @@ from ._hooks import Hooks
 from ._observe import Event, Reason, Stats
 from ._request import Request, settings
 from ._store import Location, Store
-from ._units import UNLIMITED, count, duration
+from ._units import UNLIMITED, choice, count, duration, flag, size
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -89,13 +89,13 @@ class Cache(Generic[V]):
         name: Shown in reports, and part of a stored entry's identity.
         compat: Whatever a stored value depends on besides its key, such as the compiler's version. A store needs it.
         max_entries: The most entries in memory, or None for no limit.
-        max_bytes: The most weight in memory, or None for no limit.
+        max_bytes: The most weight in memory, such as "2G", or None for no limit.
         policy: What to evict: the least recently used, or the cheapest to get back.
         mode: "off" always builds. "verify" builds every hit again, and compares.
-        min_store_time: A value that was built in fewer seconds is not stored.
+        min_store_time: A value that was built in less time is not stored. In seconds, or such as "500ms".
         store: A store to attach, or its location.
         serialize: Makes bytes of a value. Without it, only `bytes` values are stored. Nothing is pickled by default.
-        deserialize: The reverse. If it raises, the entry is rejected and built again.
+        deserialize: The reverse. If it raises, the key is built again, and that build replaces the stored entry.
         weigh: A value's share of `max_bytes`. The default is its size as bytes, where that is known.
         equal: Compares two values in verify mode. The default compares them serialized, and with `==`.
     """
@@ -106,10 +106,10 @@ class Cache(Generic[V]):
         *,
         compat: str = "",
         max_entries: int | None = 2048,
-        max_bytes: int | None = None,
+        max_bytes: int | str | None = None,
         policy: Literal["lru", "cost"] = "lru",
         mode: Literal["on", "off", "verify"] = "on",
-        min_store_time: float = 0.0,
+        min_store_time: float | str = 0.0,
         store: Store | Location | None = None,
         serialize: Callable[[V], bytes] | None = None,
         deserialize: Callable[[bytes], V] | None = None,
@@ -119,8 +119,8 @@ class Cache(Generic[V]):
         self._handle = _native.Cache(
             _text("name", name),
             _text("compat", compat),
-            _choice("policy", policy, _POLICIES),
-            _choice("mode", mode, _MODES),
+            choice("policy", policy, _POLICIES),
+            choice("mode", mode, _MODES),
             duration("min_store_time", min_store_time, per_second=10**9),
             Hooks(serialize=serialize, deserialize=deserialize, weigh=weigh, equal=equal),
         )
@@ -167,15 +167,15 @@ class Cache(Generic[V]):
 
     def clear(self, stores: bool = False, *, stats: bool = False) -> None:
         """Empties memory. If asked, also removes this name and compat from the stores, and zeroes the counters."""
-        self._handle.clear(bool(stores), bool(stats))
+        self._handle.clear(flag("stores", stores), flag("stats", stats))
 
     def set_max_entries(self, max_entries: int | None) -> None:
         """Changes the budget in entries, and evicts at once to meet it."""
         self._handle.set_max_entries(count("max_entries", max_entries))
 
-    def set_max_bytes(self, max_bytes: int | None) -> None:
+    def set_max_bytes(self, max_bytes: int | str | None) -> None:
         """Changes the budget in weight, and evicts at once to meet it."""
-        self._handle.set_max_bytes(count("max_bytes", max_bytes))
+        self._handle.set_max_bytes(size("max_bytes", max_bytes))
 
     def new_owner(self, max_entries: int | None = None) -> _native.Owner:
         """A lifetime for entries, to pass in `owners`. `max_entries` caps its own entries."""
@@ -188,7 +188,7 @@ class Cache(Generic[V]):
 
     def report(self, json: bool = False, *, rows: int = 10) -> str:
         """The hit rate, the time saved, and the top `rows` entries by hits and by build time."""
-        return self._handle.report(bool(json), count("rows", rows, least=1))
+        return self._handle.report(flag("json", json), count("rows", rows, least=1))
 
     def on_event(self, fn: Callable[[Event], object] | None) -> None:
         """Has `fn` told why each lookup missed, on the lookup's thread. None ends that."""
@@ -206,12 +206,6 @@ def _text(name: str, value: str) -> str:
     if "\0" in value:
         raise ValueError(f"{name} must not contain a NUL")
     return value
-
-
-def _choice(name: str, value: str, choices: tuple[str, ...]) -> int:
-    if value not in choices:
-        raise ValueError(f"{name} is {value!r}: use one of {', '.join(choices)}")
-    return choices.index(value)
 
 
 def _describe(error: Exception) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import TypedDict
 
 from ._native import Owner
-from ._units import duration
+from ._units import duration, flag
 
 # The `KILN_REQUEST_` flags.
 _REFRESH, _MEMORY_ONLY, _NO_WAIT, _NO_PEER_WAIT = 1, 2, 4, 8
@@ -22,8 +22,8 @@ class Request(TypedDict, total=False):
     """Neither read nor write a store."""
     wait_for_peers: bool
     """If false, build here even if another process is building."""
-    timeout: float | None
-    """Seconds to wait for others in all, before `TimeoutError`."""
+    timeout: float | str | None
+    """How long to wait for others in all, in seconds or such as "30s", before `TimeoutError`."""
     owners: Iterable[Owner]
     """Part of the key, in order. The entry lives in memory only, and goes with any of them."""
 
@@ -37,10 +37,11 @@ def settings(request: Request) -> Settings:
     if not all(isinstance(owner, Owner) for owner in owners):
         raise TypeError("owners must come from the cache's new_owner()")
     timeout = request.get("timeout")
+    timeout_ms = None if timeout is None else duration("timeout", timeout, per_second=1000)
     flags = (
-        (_REFRESH if request.get("refresh") else 0)
-        | (_MEMORY_ONLY if request.get("memory_only") else 0)
-        | (_NO_WAIT if timeout == 0 else 0)
-        | (0 if request.get("wait_for_peers", True) else _NO_PEER_WAIT)
+        (_REFRESH if flag("refresh", request.get("refresh")) else 0)
+        | (_MEMORY_ONLY if flag("memory_only", request.get("memory_only")) else 0)
+        | (_NO_WAIT if timeout_ms == 0 else 0)
+        | (0 if flag("wait_for_peers", request.get("wait_for_peers", True)) else _NO_PEER_WAIT)
     )
-    return flags, duration("timeout", timeout or 0, per_second=1000), owners
+    return flags, timeout_ms or 0, owners

@@ -13,6 +13,13 @@ const char* c_string(nb::handle bytes) {
   return text;
 }
 
+template <kiln_status (*parse)(const char*, uint64_t*)>
+uint64_t parsed(const nb::str& text) {
+  uint64_t number = 0;
+  check(parse(c_string(own(PyUnicode_AsUTF8String(text.ptr()))), &number));
+  return number;
+}
+
 }  // namespace
 
 void bind_store(nb::module_& module) {
@@ -33,6 +40,8 @@ void bind_store(nb::module_& module) {
           nb::arg("location").none(), nb::arg("read_only"), nb::arg("shared"), nb::arg("max_bytes"),
           nb::arg("max_entries"), nb::arg("peer_wait_ms"), nb::arg("secret").none());
 
+  module.def("parse_size", parsed<kiln_parse_size>);
+  module.def("parse_duration", parsed<kiln_parse_duration>);
   module.def("compat_cpu", [] {
     kiln_bytes* text = nullptr;
     check(kiln_compat_cpu(&text));

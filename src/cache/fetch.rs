@@ -10,8 +10,9 @@ use super::writes::Underway;
 use super::{Shared, Value};
 use crate::error::{ErrorKind, Result};
 use crate::flight::{Flight, Patience, Stage};
+use crate::key::OwnedKey;
 use crate::log::log;
-use crate::memory::{Facts, Ref};
+use crate::memory::{Facts, Ref, Room};
 use crate::store::format::Flaw;
 use crate::store::{Attempt, Claim, Found, Id, Store, Stored, Trouble};
 
@@ -42,12 +43,15 @@ pub struct Fetch<'a, V: Value> {
     patience: Option<&'a Patience<'a>>,
     /// The positions of stores that cannot be read or could not take the entry, so that a claim there is pointless.
     useless: Vec<usize>,
+    /// The position and version of each intact entry that this process cannot use. They stay, since others may.
+    unusable: Vec<(usize, u64)>,
     claims: Claims,
     reason: Option<Reason>,
     last_read_time: Duration,
     /// For another process.
     may_wait: bool,
     has_waited: bool,
+    has_told: bool,
 }
 
 impl<'a, V: Value> Fetch<'a, V> {
@@ -59,7 +63,7 @@ impl<'a, V: Value> Fetch<'a, V> {
         may_wait: bool,
     ) -> Self {
         let id = shared.scope.id_of(flight.key().key);
-        let (useless, claims) = Default::default();
+        let (useless, unusable, claims) = Default::default();
         Self {
             shared,
             flight,
@@ -67,11 +71,13 @@ impl<'a, V: Value> Fetch<'a, V> {
             id,
             patience,
             useless,
+            unusable,
             claims,
             reason: None,
             last_read_time: Duration::ZERO,
             may_wait,
             has_waited: false,
+            has_told: false,
         }
     }
 
@@ -83,16 +89,18 @@ impl<'a, V: Value> Fetch<'a, V> {
             self.claims = Claims::default();
             let Stored { payload, build_ns, version } = stored;
             let facts = Facts { weight: payload.len() as u64, cost_ns: build_ns, version };
-            let started = Instant::now();
+            let (started, room) = (Instant::now(), Room::new(self.flight.key().key)?);
             match self.shared.value_type.deserialize(payload) {
                 Ok(value) => {
-                    let entry = self.shared.new_entry(self.flight.key(), value, facts);
+                    let entry = self.shared.new_entry(room, self.flight.key(), value, facts);
                     return Ok(Fetched::Loaded(entry, self.id, self.last_read_time + started.elapsed()));
                 }
                 // That says nothing of the entry.
                 Err(error) if error.kind() == ErrorKind::Cancelled => return Err(error),
                 Err(error) => {
-                    self.shared.reject_version(self.stores, self.id, version, &format!("it did not load: {error}"));
+                    let why = format!("it did not load: {error}");
+                    self.shared.pass_over(&self.stores[position], self.id, version, &why);
+                    self.unusable.push((position, version));
                 }
             }
             self.reason = Some(Reason::EntryRejected);
@@ -129,19 +137,33 @@ impl<'a, V: Value> Fetch<'a, V> {
             !store.is_writable()
                 || shared.tolerate(store, "remove an entry", store.remove_version(id, version)).is_some()
         };
+        // A waiter polls, and the head tells that the entry is still the same.
+        if self.unusable.iter().any(|&(at, _)| at == position)
+            && matches!(store.version(id), Ok(Found::Entry(version)) if self.unusable.contains(&(position, version)))
+        {
+            return None;
+        }
         let started = Instant::now();
         let found = shared.tolerate(store, "read", store.load(&shared.scope, self.flight.key().key, id));
         self.last_read_time = started.elapsed();
         let (is_vacant, reason) = match found {
             Some(Found::Nothing) => (true, None),
-            Some(Found::Entry(stored)) if shared.is_rejected(id, stored.version) => {
-                (remove(stored.version), Some(Reason::EntryRejected))
+            Some(Found::Entry(stored)) if shared.rejected.contains(id, stored.version) => {
+                self.unusable.push((position, stored.version));
+                (true, Some(Reason::EntryRejected))
             }
             Some(Found::Entry(stored)) => return Some((position, stored)),
             Some(Found::Flawed { flaw: Flaw::Damaged(why), version }) => {
                 shared.counters.bump(Count::StoreRejections);
                 store.warn(Trouble::Damaged, format_args!("entry {id} is damaged, and is built again: {why}"));
                 (remove(version), Some(Reason::EntryDamaged))
+            }
+            Some(Found::Flawed { flaw: Flaw::Unsigned, version }) => {
+                shared.counters.bump(Count::StoreRejections);
+                let message = format_args!("entry {id} is built again: it is not signed with this store's secret");
+                store.warn(Trouble::Unsigned, message);
+                self.unusable.push((position, version));
+                (true, Some(Reason::EntryDamaged))
             }
             Some(Found::Flawed { flaw: Flaw::Newer, .. }) => (false, Some(Reason::CompatDiffers)),
             None => (false, Some(Reason::StoreUnavailable)),
@@ -189,6 +211,13 @@ impl<'a, V: Value> Fetch<'a, V> {
             self.may_wait = false;
             return Ok(());
         };
+        if waited > (store.peer_wait() / 60).max(Duration::from_secs(1)) && !std::mem::replace(&mut self.has_told, true)
+        {
+            let (name, key) = (&self.shared.scope.name, self.flight.key().key.brief());
+            let message =
+                format!("cache \"{name}\" waits up to {}s more for another process to build {key}", left.as_secs());
+            store.warn(Trouble::LongWait, format_args!("{message}"));
+        }
         let longest = store.poll_interval();
         let (started, duration) = (Instant::now(), (waited / 8).clamp(longest / 16, longest).min(left));
         while self.may_wait
@@ -200,16 +229,21 @@ impl<'a, V: Value> Fetch<'a, V> {
         Ok(())
     }
 
-    /// Copies a hit to the writable stores before the one that had it.
+    /// Copies a hit to the writable stores before the one that had it. A signature vouches for an entry, so one that came
+    /// from a store without a secret does not go into a store that has one.
     fn fill(&self, position: usize, stored: &mut Stored) {
-        let earlier = (0..position).filter(|at| !self.useless.contains(at)).map(|at| &self.stores[at]);
-        let targets: Vec<_> = earlier.filter(|store| store.is_writable()).map(|store| (store, false)).collect();
+        let takes_it =
+            |store: &Store| store.is_writable() && (self.stores[position].has_secret() || !store.has_secret());
+        let earlier = (0..position).filter(|at| !self.useless.contains(at) && takes_it(&self.stores[*at]));
+        let is_outdated = |at| self.unusable.iter().any(|&(other, version)| other == at && version <= stored.version);
+        let targets: Vec<_> = earlier.map(|at| (&self.stores[at], is_outdated(at))).collect();
         if targets.is_empty() {
             return;
         }
-        let write = self
-            .shared
-            .locked(|state| state.flights.contains(self.flight).then(|| state.writes.begin(self.flight.key(), None)));
+        let mut key = OwnedKey::new(self.flight.key()).ok();
+        let write = self.shared.locked(|state| {
+            key.take_if(|_| state.flights.contains(self.flight)).map(|key| state.writes.begin_copy(key))
+        });
         if let Some(underway) = write.map(|write| Underway(self.shared, write)) {
             self.shared.write_out(
                 &underway.1,

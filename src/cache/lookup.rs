@@ -7,7 +7,7 @@ use super::resolve::Scratch;
 use super::{Cache, Mode, Request, Ticket, Value};
 use crate::error::{Error, Result};
 use crate::key::Key;
-use crate::memory::{Attempt, Ref, Thread};
+use crate::memory::{Attempt, Ref, Room, Thread};
 
 /// What [`Cache::acquire`] comes back with.
 pub enum Acquired<V: Value> {
@@ -53,7 +53,7 @@ impl<V: Value> Cache<V> {
         Ok(match self.find(key.into(), request, Intent::Build)? {
             Looked::Hit(value) => Acquired::Hit(value),
             Looked::Miss { ticket, .. } => {
-                Acquired::Miss(ticket.expect("a builder gets a ticket").begin_build(request.detached))
+                Acquired::Miss(ticket.expect("a builder gets a ticket").begin_build(request.detached)?)
             }
         })
     }
@@ -74,7 +74,7 @@ impl<V: Value> Cache<V> {
     pub fn put<'k>(&self, key: impl Into<Key<'k>>, request: &Request<'_>, value: V) -> Result<Ref<V>> {
         let mut scratch = Scratch::default();
         let (shared, key) = (&self.shared, self.resolve(key.into(), request, true, &mut scratch)?);
-        let entry = shared.built_entry(key, value, 0, request.memory_only);
+        let entry = shared.built_entry(Room::new(key.key)?, key, value, 0, request.memory_only);
         if shared.bypasses(key.key) {
             return Ok(entry);
         }
@@ -92,7 +92,8 @@ impl<V: Value> Cache<V> {
                 return (Some(present), None, None);
             }
             // The flight is handed out so that the last hold on it, and so on a value, does not end under the lock.
-            (None, state.admit(&entry), state.flights.detach(key).inspect(|flight| flight.finish(&entry)))
+            let flight = state.flights.detach(key).inspect(|flight| flight.finish(&entry));
+            (None, state.admit(&entry), flight)
         });
         if let Some(save) = save {
             shared.save(save, request.refresh || flight.is_some_and(|flight| flight.is_refresh), true);

@@ -20,7 +20,6 @@ mod stores;
 mod ticket;
 mod writes;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -36,14 +35,14 @@ pub use owner::{Owner, OwnerId};
 pub use report::{Format, Resident, hit_rate};
 use stats::Counters;
 pub use stats::Stats;
-use stores::Stores;
+use stores::{Rejected, Stores};
 pub use ticket::Ticket;
 use writes::Writes;
 
 use crate::flight::Flights;
 use crate::key::{Hashed, Interner, Key, KeyHasher};
-use crate::memory::{Budget, Departure, Facts, Memory, Reader, Ref};
-use crate::store::{Id, Scope};
+use crate::memory::{Budget, Departure, Facts, Memory, Reader, Ref, Room};
+use crate::store::Scope;
 use crate::sys::process;
 use crate::sys::sync::Mutex;
 
@@ -71,8 +70,7 @@ struct Shared<V: Value> {
     is_explaining: AtomicBool,
     sample: Mutex<Option<Arc<Sample>>>,
     counters: Counters,
-    /// The stored versions that the host has refused.
-    rejected: Mutex<BTreeSet<(Id, u64)>>,
+    rejected: Rejected,
     state: Mutex<State<V>>,
 }
 
@@ -115,17 +113,17 @@ impl<V: Value> Shared<V> {
 
     /// The weight in `facts` counts if the value type gives none.
     #[inline(always)]
-    fn new_entry(&self, key: Hashed<'_>, value: V, facts: Facts) -> Ref<V> {
+    fn new_entry(&self, room: Room<V>, key: Hashed<'_>, value: V, facts: Facts) -> Ref<V> {
         let weight = Some(self.value_type.weigh(&value)).filter(|&weight| weight != 0).unwrap_or(facts.weight);
-        Ref::new(key, value, Facts { weight, ..facts })
+        Ref::new(room, key, value, Facts { weight, ..facts })
     }
 
     /// The entry for a value that was made in this process.
     #[inline(always)]
-    fn built_entry(&self, key: Hashed<'_>, value: V, cost_ns: u64, memory_only: bool) -> Ref<V> {
+    fn built_entry(&self, room: Room<V>, key: Hashed<'_>, value: V, cost_ns: u64, memory_only: bool) -> Ref<V> {
         let may_be_stored = !memory_only && self.has_stores.load(Relaxed) && key.key.is_storable();
         let version = if may_be_stored { process::unix_time_ns().max(1) } else { 0 };
-        self.new_entry(key, value, Facts { weight: 0, cost_ns, version })
+        self.new_entry(room, key, value, Facts { weight: 0, cost_ns, version })
     }
 }
 
@@ -157,7 +155,7 @@ impl<V: Value> Cache<V> {
                 is_explaining: AtomicBool::new(false),
                 sample: Mutex::default(),
                 counters: Counters::default(),
-                rejected: Mutex::default(),
+                rejected: Rejected::default(),
                 state: Mutex::new(state),
             }),
         };
@@ -165,10 +163,12 @@ impl<V: Value> Cache<V> {
         cache
     }
 
-    /// Removes every entry from memory, and detaches every build in flight.
+    /// Removes every entry from memory, and leaves the stores alone. A build in flight serves its waiters and is stored,
+    /// but is not kept, and later callers do not join it.
     pub fn clear_memory(&self) {
         self.shared.locked(|state| {
-            state.detach_if(|_| true);
+            state.flights.iter().for_each(|flight| state.memory.note(flight.key(), Departure::Cleared));
+            state.flights.clear_memory();
             state.memory.clear();
         });
     }

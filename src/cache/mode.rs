@@ -8,7 +8,7 @@ use super::stats::Count;
 use super::{Shared, Value};
 use crate::log::log;
 use crate::memory::Ref;
-use crate::sys::process;
+use crate::settings;
 
 /// Whether a cache is used, and trusted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,7 +26,7 @@ pub enum Mode {
 impl Mode {
     pub(super) fn or_from_environment(self) -> Self {
         static HAS_WARNED: AtomicBool = AtomicBool::new(false);
-        match process::setting("KILN_MODE").as_str() {
+        match settings::keyword("KILN_MODE").as_str() {
             _ if self != Self::On => self,
             "" | "on" => Self::On,
             "off" => Self::Off,

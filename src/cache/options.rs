@@ -61,7 +61,8 @@ pub trait ValueType<V>: Send + Sync {
         Err(Error::invalid("the value type has no serialize"))
     }
 
-    /// Makes a value from what `serialize` wrote. A failure rejects the stored entry, unless it is a cancellation.
+    /// Makes a value from what `serialize` wrote. After a failure, other than a cancellation, the key is built again. The
+    /// stored entry stays until that build replaces it.
     fn deserialize(&self, _payload: Payload) -> Result<V> {
         Err(Error::invalid("the value type has no deserialize"))
     }

@@ -1,5 +1,7 @@
 //! Owners: lifetimes that entries can be tied to.
 
+use std::cell::{Cell, RefCell};
+use std::mem::ManuallyDrop;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
@@ -31,6 +33,39 @@ impl<V: Value> Keeper for Shared<V> {
             state.detach_if(|key| key.owners().any(|owner| owner == number));
             state.memory.clear_owner(number, for_good);
         });
+    }
+}
+
+/// A cache, and the number of one of its owners.
+type Ending = (Weak<dyn Keeper>, u32);
+
+/// A value may hold an owner, whose values hold owners in turn. Past this depth, the outermost call ends them, so that
+/// a chain of any length fits the stack.
+const MOST_NESTED: u32 = 32;
+
+fn end_owner(ending: Ending) {
+    thread_local! {
+        static DEPTH: Cell<u32> = const { Cell::new(0) };
+        /// Without a destructor, so that it serves other thread-locals' destructors too.
+        static PUT_OFF: RefCell<ManuallyDrop<Vec<Ending>>> = const { RefCell::new(ManuallyDrop::new(Vec::new())) };
+    }
+    struct Level(u32);
+    impl Drop for Level {
+        fn drop(&mut self) {
+            DEPTH.set(self.0);
+        }
+    }
+    let level = Level(DEPTH.replace(DEPTH.get() + 1));
+    if level.0 >= MOST_NESTED {
+        return PUT_OFF.with_borrow_mut(|put_off| put_off.push(ending));
+    }
+    let clear = |(cache, number): Ending| _ = cache.upgrade().map(|cache| cache.clear_owner(number, true));
+    clear(ending);
+    while level.0 == 0
+        && let put_off = PUT_OFF.with_borrow_mut(|put_off| std::mem::take(&mut **put_off))
+        && !put_off.is_empty()
+    {
+        put_off.into_iter().for_each(clear);
     }
 }
 
@@ -73,7 +108,7 @@ impl Owner {
 
     /// Clears it for good, as dropping it does.
     pub(crate) fn close(&self) {
-        self.cache.upgrade().inspect(|cache| cache.clear_owner(self.id.number, true));
+        end_owner((self.cache.clone(), self.id.number));
     }
 }
 

@@ -39,6 +39,15 @@ enum Role<V> {
     Leaves(Option<Reason>),
 }
 
+/// A place in a flight's queue. If the host's `cancelled` panics, the other waiters must not go on waiting for this one.
+struct Queued<'a, V: Value>(&'a Shared<V>, Waiter<Ref<V>>);
+
+impl<V: Value> Drop for Queued<'_, V> {
+    fn drop(&mut self) {
+        self.1.leave().inspect(|flight| self.0.pass_on(flight, None));
+    }
+}
+
 impl<V: Value> State<V> {
     fn stores_to_read(&self, key: Hashed<'_>, request: &Request<'_>) -> Option<Stores> {
         self.stores_for(key, request.memory_only).filter(|_| !request.refresh && !self.writes.taints(key))
@@ -64,14 +73,21 @@ impl<V: Value> State<V> {
         } else if let Some(flight) = self.flights.get(key) {
             return flight.join(patience).map(Role::Waits);
         }
-        Ok(Role::Leads(
-            self.flights.start(key, if stores.is_some() { Stage::Loading } else { Stage::Building }, request.refresh),
-            stores,
-        ))
+        let stage = if stores.is_some() { Stage::Loading } else { Stage::Building };
+        Ok(Role::Leads(self.flights.start(key, stage, request.refresh)?, stores))
     }
 }
 
 impl<V: Value> Shared<V> {
+    /// Ends the leader's turn without a value.
+    pub(super) fn pass_on(&self, flight: &Arc<Flight<Ref<V>>>, failure: Option<&str>) {
+        self.locked(|state| {
+            if !flight.give_up(failure) {
+                state.flights.remove(flight);
+            }
+        });
+    }
+
     pub(super) fn bypasses(&self, key: Key<'_>) -> bool {
         self.mode == Mode::Off || key.kind == KeyKind::UNCACHEABLE
     }
@@ -79,9 +95,9 @@ impl<V: Value> Shared<V> {
     /// [`Self::look_up`] in the cache's mode, with a miss counted and explained.
     pub(super) fn find(self: &Arc<Self>, key: Hashed<'_>, request: &Request<'_>, intent: Intent) -> Result<Looked<V>> {
         let bypass = |cached| {
-            let ticket =
-                || Ticket::new(Arc::clone(self), Flight::new(key, Stage::Building, false), request).checking(cached);
-            Ok(Looked::Miss { ticket: (intent == Intent::Build).then(ticket), reason: Some(Reason::Bypassed) })
+            let flight = (intent == Intent::Build).then(|| Flight::new(key, Stage::Building, false)).transpose()?;
+            let ticket = flight.map(|flight| Ticket::new(Arc::clone(self), flight, request).checking(cached));
+            Ok(Looked::Miss { ticket, reason: Some(Reason::Bypassed) })
         };
         let looked = if self.bypasses(key.key) || request.refresh && intent == Intent::Read {
             bypass(None)
@@ -120,11 +136,11 @@ impl<V: Value> Shared<V> {
             let waiter = match self.locked(|state| state.role(key, request, intent, &patience))? {
                 Role::Served(value) => return Ok(Looked::Hit(value)),
                 Role::Leads(flight, stores) => break (flight, stores, None),
-                Role::Waits(waiter) => waiter,
+                Role::Waits(waiter) => Queued(self, waiter),
                 Role::Leaves(reason) => return Ok(Looked::Miss { ticket: None, reason }),
             };
             self.counters.bump(Count::Waits);
-            match waiter.wait(&patience)? {
+            match waiter.1.wait(&patience)? {
                 Outcome::Served(value) => {
                     self.locked(|state| state.memory.count_hit(&value));
                     return Ok(Looked::Hit(value));

@@ -51,6 +51,8 @@ impl<V: Value> Cache<V> {
         }
         if !more_owners.is_empty() {
             key.owner |= MORE_OWNERS;
+            let size = key.bytes.len() + 4 * (more_owners.len() + 1);
+            bytes.try_reserve_exact(size).map_err(|_| Error::out_of_memory(size))?;
             bytes.extend_from_slice(key.bytes);
             for &owner in more_owners {
                 bytes.extend_from_slice(&self.number_of(owner)?.to_ne_bytes());

@@ -8,6 +8,7 @@ use super::stores::Stores;
 use super::ticket::nanoseconds;
 use super::writes::{Underway, Write};
 use super::{Shared, State, Value};
+use crate::error::Error;
 use crate::log::log;
 use crate::memory::Ref;
 use crate::store::format::{self, Flaw, Header};
@@ -30,12 +31,16 @@ impl<V: Value> State<V> {
     /// Keeps a new value. If it has a version, the caller then owes it a `save`, outside the lock.
     #[inline(always)]
     pub(super) fn admit(&mut self, entry: &Ref<V>) -> Option<Save<V>> {
-        let (key, facts) = (Ref::hashed_key(entry), Ref::facts(entry));
-        self.memory.insert(entry, facts.cost_ns);
+        self.memory.insert(entry, Ref::facts(entry).cost_ns);
+        self.begin_save(entry)
+    }
+
+    #[inline(always)]
+    pub(super) fn begin_save(&mut self, entry: &Ref<V>) -> Option<Save<V>> {
+        let key = Ref::hashed_key(entry);
         self.writes.cancel(key);
-        let (stores, overtakes) =
-            (self.stores.as_ref().filter(|_| facts.version != 0)?.clone(), self.writes.taints(key));
-        Some(Save { stores, entry: entry.clone(), write: self.writes.begin(key, Some(entry)), overtakes })
+        let stores = self.stores.as_ref().filter(|_| Ref::facts(entry).version != 0)?.clone();
+        Some(Save { stores, entry: entry.clone(), overtakes: self.writes.taints(key), write: self.writes.begin(entry) })
     }
 }
 
@@ -53,7 +58,7 @@ impl<V: Value> Shared<V> {
         for store in stores.iter().filter(|store| is_refresh || wants_it(store)) {
             let found = self.tolerate(store, "read", store.version(id));
             if wants_it(store)
-                && let Some(replace) = self.must_replace(id, found.as_ref(), is_refresh || overtakes)
+                && let Some(replace) = self.must_replace(store, id, found.as_ref(), is_refresh || overtakes)
             {
                 targets.push((store, replace));
             }
@@ -78,11 +83,13 @@ impl<V: Value> Shared<V> {
     }
 
     /// `None` if the store is not to be written at all. `found` is `None` if it could not be read.
-    fn must_replace(&self, id: Id, found: Option<&Found<u64>>, is_forced: bool) -> Option<bool> {
+    fn must_replace(&self, store: &Store, id: Id, found: Option<&Found<u64>>, is_forced: bool) -> Option<bool> {
         match found {
             Some(Found::Nothing) => Some(is_forced),
             Some(Found::Flawed { flaw, .. }) => (*flaw != Flaw::Newer).then_some(true),
-            Some(Found::Entry(version)) => (is_forced || self.is_rejected(id, *version)).then_some(true),
+            Some(Found::Entry(version)) => {
+                (is_forced || self.rejected.contains(id, *version) || store.has_unsigned(id)).then_some(true)
+            }
             None => is_forced.then_some(true),
         }
     }
@@ -94,7 +101,7 @@ impl<V: Value> Shared<V> {
             Some(&Found::Entry(version)) => {
                 let is_gone = store.is_writable() && remove(store.remove_version(id, version));
                 if !is_gone {
-                    self.rejected.lock().insert((id, version));
+                    self.rejected.insert(id, version);
                 }
             }
             None if store.is_writable() && !write.is_cancelled() => _ = remove(store.remove(id).map(drop)),
@@ -105,7 +112,7 @@ impl<V: Value> Shared<V> {
     fn serialize(&self, entry: &Ref<V>, store: &Store) -> Option<Vec<u8>> {
         let facts = Ref::facts(entry);
         let (version, host, pid) = (env!("CARGO_PKG_VERSION"), process::host_name(), std::process::id());
-        let mut bytes = format::begin(&Header {
+        let begun = format::begin(&Header {
             name: &self.scope.name,
             compat: &self.scope.compat,
             producer: &format!("kilncache {version}, process {pid} on {host}"),
@@ -113,12 +120,12 @@ impl<V: Value> Shared<V> {
             build_ns: facts.cost_ns,
             created_ns: facts.version,
         });
-        if let Err(error) = self.value_type.serialize(entry, &mut bytes) {
+        let begun = begun.map_err(|_| Error::out_of_memory(Ref::key(entry).bytes.len()));
+        let warn = |error| {
             self.counters.bump(Count::StoreErrors);
             store.warn(Trouble::Unserializable, format_args!("a value is not stored, as serialize failed: {error}"));
-            return None;
-        }
-        Some(bytes)
+        };
+        begun.and_then(|mut bytes| self.value_type.serialize(entry, &mut bytes).map(|()| bytes)).map_err(warn).ok()
     }
 
     /// Returns the stores that took the entry.

@@ -4,20 +4,46 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use lru::LruCache;
+
 use super::resolve::Scratch;
 use super::stats::Count;
 use super::writes::Underway;
 use super::{Cache, Mode, Request, Shared, State, Value};
 use crate::error::{Error, Result};
-use crate::key::Hashed;
+use crate::key::{Hashed, OwnedKey};
 use crate::memory::{Departure, Ref};
 use crate::store::{Id, Store, Trouble};
+use crate::sys::sync::Mutex;
 
 /// In the order attached, and never empty.
 pub type Stores = Arc<[Store]>;
 
 pub fn writable(stores: &[Store]) -> impl Iterator<Item = &Store> {
     stores.iter().filter(|store| store.is_writable())
+}
+
+/// The stored versions that this cache does not load. It keeps those that it met last.
+#[derive(Default)]
+pub struct Rejected(Mutex<Option<LruCache<(Id, u64), ()>>>);
+
+impl Rejected {
+    const MOST: usize = 1 << 16;
+
+    pub fn contains(&self, id: Id, version: u64) -> bool {
+        self.0.lock().as_mut().is_some_and(|versions| versions.get(&(id, version)).is_some())
+    }
+
+    /// Says whether it is new.
+    pub fn insert(&self, id: Id, version: u64) -> bool {
+        let mut versions = self.0.lock();
+        let versions = versions.get_or_insert_with(LruCache::unbounded);
+        let is_new = versions.put((id, version), ()).is_none();
+        if versions.len() > Self::MOST {
+            versions.pop_lru();
+        }
+        is_new
+    }
 }
 
 impl<V: Value> State<V> {
@@ -57,7 +83,11 @@ impl<V: Value> Cache<V> {
         let (shared, key, version) = (&self.shared, Ref::hashed_key(value), Ref::facts(value).version);
         let stores = shared.locked(|state| state.stores.clone()).filter(|_| version != 0);
         if let Some(stores) = stores {
-            shared.reject_version(&stores, shared.scope.id_of(key.key), version, "the host rejected it");
+            let id = shared.scope.id_of(key.key);
+            shared.pass_over(&stores[0], id, version, "the host rejected it");
+            for store in writable(&stores) {
+                shared.tolerate(store, "remove a rejected entry", store.remove_version(id, version));
+            }
         }
         shared.locked(|state| {
             // It may have been evicted, and loaded again.
@@ -89,10 +119,11 @@ impl<V: Value> Cache<V> {
     pub fn erase<'k>(&self, key: impl Into<crate::Key<'k>>, request: &Request<'_>) -> Result<bool> {
         let mut scratch = Scratch::default();
         let (shared, key) = (&self.shared, self.resolve(key.into(), request, false, &mut scratch)?);
+        let mut owned = Some(OwnedKey::new(key)?);
         let (in_memory, begun) = shared.locked(|state| {
             let (in_memory, stores) =
                 (state.detach(key) | state.memory.remove(key), state.stores_for(key, request.memory_only));
-            (in_memory, stores.map(|stores| (stores, Underway(shared, state.writes.begin_removal(Some(key))))))
+            (in_memory, stores.map(|stores| (stores, Underway(shared, state.writes.begin_removal(owned.take())))))
         });
         let Some((stores, _removal)) = begun else { return Ok(in_memory) };
         let id = shared.scope.id_of(key.key);
@@ -126,18 +157,25 @@ impl<V: Value> Shared<V> {
         outcomes.into_iter().try_fold(false, |any, outcome| Ok(outcome? || any))
     }
 
-    pub(super) fn is_rejected(&self, id: Id, version: u64) -> bool {
-        self.rejected.lock().contains(&(id, version))
+    /// From here on this cache does not load that version, and a new value of its key replaces it.
+    pub(super) fn pass_over(&self, store: &Store, id: Id, version: u64, why: &str) {
+        if self.rejected.insert(id, version) {
+            self.counters.bump(Count::StoreRejections);
+            store.warn(Trouble::Rejected, format_args!("entry {id} is built again, because {why}"));
+        }
     }
+}
 
-    pub(super) fn reject_version(&self, stores: &[Store], id: Id, version: u64, why: &str) {
-        if !self.rejected.lock().insert((id, version)) {
-            return;
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_rejected_versions_that_were_met_last_are_remembered() {
+        let (rejected, id) = (Rejected::default(), Id { key: 1, scope: 2 });
+        for version in 0..=Rejected::MOST as u64 {
+            assert!(rejected.insert(id, version) && rejected.contains(id, 0));
         }
-        self.counters.bump(Count::StoreRejections);
-        for store in writable(stores) {
-            self.tolerate(store, "remove a rejected entry", store.remove_version(id, version));
-        }
-        stores[0].warn(Trouble::Rejected, format_args!("entry {id} is built again, because {why}"));
+        assert!(!rejected.contains(id, 1) && rejected.contains(id, 2));
     }
 }

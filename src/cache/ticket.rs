@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use super::fetch::Claims;
 use super::stats::Count;
 use super::{Request, Shared, State, Value};
-use crate::flight::Flight;
-use crate::memory::Ref;
+use crate::error::Result;
+use crate::flight::{Flight, Standing};
+use crate::memory::{Ref, Room};
 use crate::store::{Claim, Id};
 
 const MEASURED: u64 = u64::MAX;
@@ -21,8 +22,8 @@ const MEASURED: u64 = u64::MAX;
 pub struct Ticket<V: Value> {
     shared: Arc<Shared<V>>,
     flight: Arc<Flight<Ref<V>>>,
-    /// `None` until the caller has the ticket.
-    started: Option<Instant>,
+    /// When the caller got the ticket, and the memory for its entry.
+    build: Option<(Instant, Room<V>)>,
     cost_ns: AtomicU64,
     claims: Claims,
     /// In verify mode, the cached value that this build is checked against.
@@ -41,7 +42,7 @@ impl<V: Value> Ticket<V> {
         Self {
             shared,
             flight,
-            started: None,
+            build: None,
             cost_ns: AtomicU64::new(MEASURED),
             claims: Claims::default(),
             expected: None,
@@ -61,12 +62,12 @@ impl<V: Value> Ticket<V> {
     }
 
     /// Readies the ticket to be handed to the caller.
-    pub(super) fn begin_build(mut self, detached: bool) -> Self {
-        self.started = Some(Instant::now());
+    pub(super) fn begin_build(mut self, detached: bool) -> Result<Self> {
+        self.build = Some((Instant::now(), Room::new(self.flight.key().key)?));
         if detached {
             self.flight.disown();
         }
-        self
+        Ok(self)
     }
 
     /// Ends the flight with an entry from a store, so that there is nothing to build.
@@ -74,20 +75,21 @@ impl<V: Value> Ticket<V> {
         self.shared.counters.bump(Count::StoreHits);
         self.shared.counters.add(Count::SavedNs, Ref::facts(&entry).cost_ns);
         let shared = Arc::clone(&self.shared);
-        let keep = |state: &mut State<V>| {
-            if !shared.is_rejected(id, Ref::facts(&entry).version) {
+        let keep = |state: &mut State<V>, standing| {
+            if standing == Standing::Attached && !shared.rejected.contains(id, Ref::facts(&entry).version) {
                 state.memory.insert(&entry, nanoseconds(load_time));
             }
         };
         self.finish(&entry, keep).err().unwrap_or(entry)
     }
 
-    /// Serves the waiters, and runs `keep` unless the flight was detached. Fails with the value of a `put` that came first.
-    fn finish<R>(&mut self, entry: &Ref<V>, keep: impl FnOnce(&mut State<V>) -> R) -> Result<Option<R>, Ref<V>> {
+    /// Serves the waiters, and runs `keep`. Fails with the value of a `put` that came first.
+    fn finish<R>(&mut self, entry: &Ref<V>, keep: impl FnOnce(&mut State<V>, Standing) -> R) -> Result<R, Ref<V>> {
         self.ended = true;
         self.shared.locked(|state| {
             self.flight.value().map_or(Ok(()), Err)?;
-            let kept = state.flights.remove(&self.flight).then(|| keep(state));
+            let standing = state.flights.remove(&self.flight);
+            let kept = keep(state, standing);
             self.flight.finish(entry);
             Ok(kept)
         })
@@ -105,18 +107,27 @@ impl<V: Value> Ticket<V> {
 
     /// Caches the value, wakes the waiters, and then writes the stores. If a `put` got there first, its value is returned instead.
     pub fn publish(mut self, value: V) -> Ref<V> {
+        let (started, room) = self.build.take().expect("the caller has the ticket");
         let cost_ns = match self.cost_ns.load(Relaxed) {
-            MEASURED => self.started.map_or(0, |started| nanoseconds(started.elapsed())),
+            MEASURED => nanoseconds(started.elapsed()),
             given => given,
         };
-        let entry = self.shared.built_entry(self.flight.key(), value, cost_ns, self.memory_only);
+        let entry = self.shared.built_entry(room, self.flight.key(), value, cost_ns, self.memory_only);
         self.shared.counters.bump(Count::Builds);
         self.shared.counters.add(Count::BuildNs, cost_ns);
         if let Some(cached) = &self.expected {
             self.shared.verify(cached, &entry);
         }
-        let save = match self.finish(&entry, |state| state.admit(&entry)) {
-            Ok(save) => save.flatten(),
+        let keep = |state: &mut State<V>, standing| match standing {
+            Standing::Attached => {
+                state.flights.detach(Ref::hashed_key(&entry));
+                state.admit(&entry)
+            }
+            Standing::Cleared => state.begin_save(&entry),
+            Standing::Detached => None,
+        };
+        let save = match self.finish(&entry, keep) {
+            Ok(save) => save,
             Err(already_put) => return already_put,
         };
         let is_worth_it = cost_ns >= nanoseconds(self.shared.min_store_time);
@@ -138,11 +149,7 @@ impl<V: Value> Ticket<V> {
         // Before an heir wakes and seeks them. As among threads, a second failure ends the taking of turns.
         let is_hopeless = failure.is_some() && self.claims.were_taken_over;
         self.claims.held.drain(..).rev().filter(|_| is_hopeless).for_each(Claim::renounce);
-        self.shared.locked(|state| {
-            if !self.flight.give_up(failure) {
-                state.flights.remove(&self.flight);
-            }
-        });
+        self.shared.pass_on(&self.flight, failure);
     }
 }
 

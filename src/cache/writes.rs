@@ -14,7 +14,7 @@ use crate::memory::Ref;
 use crate::sys::fork;
 
 pub struct Write<V> {
-    /// `None` for the removal of every key.
+    /// Of a write without a value. `None` there is the removal of every key.
     key: Option<OwnedKey>,
     generation: u32,
     /// `None` for a copy from one store to another.
@@ -23,6 +23,10 @@ pub struct Write<V> {
 }
 
 impl<V> Write<V> {
+    fn key(&self) -> Option<Hashed<'_>> {
+        self.value.as_ref().map(Ref::hashed_key).or(self.key.as_ref().map(OwnedKey::borrow))
+    }
+
     pub fn is_cancelled(&self) -> bool {
         self.cancelled.load(SeqCst)
     }
@@ -37,22 +41,26 @@ impl<V> Writes<V> {
     }
 
     fn of(&self, key: Hashed<'_>) -> impl Iterator<Item = &Arc<Write<V>>> {
-        self.0.iter().filter(move |write| {
-            write.key.as_ref().is_none_or(|own| own.borrow() == key) && write.generation == fork::generation()
-        })
+        self.0
+            .iter()
+            .filter(move |write| write.key().is_none_or(|own| own == key) && write.generation == fork::generation())
     }
 
-    pub fn begin(&mut self, key: Hashed<'_>, value: Option<&Ref<V>>) -> Arc<Write<V>> {
-        self.add(Some(key), value, false)
+    pub fn begin(&mut self, value: &Ref<V>) -> Arc<Write<V>> {
+        self.add(None, Some(value), false)
     }
 
-    pub fn begin_removal(&mut self, key: Option<Hashed<'_>>) -> Arc<Write<V>> {
+    pub fn begin_copy(&mut self, key: OwnedKey) -> Arc<Write<V>> {
+        self.add(Some(key), None, false)
+    }
+
+    pub fn begin_removal(&mut self, key: Option<OwnedKey>) -> Arc<Write<V>> {
         self.add(key, None, true)
     }
 
-    fn add(&mut self, key: Option<Hashed<'_>>, value: Option<&Ref<V>>, is_cancelled: bool) -> Arc<Write<V>> {
+    fn add(&mut self, key: Option<OwnedKey>, value: Option<&Ref<V>>, is_cancelled: bool) -> Arc<Write<V>> {
         let write = Arc::new(Write {
-            key: key.map(OwnedKey::new),
+            key,
             generation: fork::generation(),
             value: value.cloned(),
             cancelled: AtomicBool::new(is_cancelled),
@@ -79,7 +87,7 @@ impl<V> Writes<V> {
     pub fn cancel_if(&self, unwanted: impl Fn(Key<'_>) -> bool) {
         self.0
             .iter()
-            .filter(|write| write.key.as_ref().is_some_and(|key| unwanted(key.borrow().key)))
+            .filter(|write| write.key().is_some_and(|key| unwanted(key.key)))
             .for_each(|write| write.cancelled.store(true, SeqCst));
     }
 }

@@ -3,17 +3,17 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use bytesize::ByteSize;
 use clap::{Parser, Subcommand, ValueEnum};
+use kilncache::settings::{parse_duration, parse_size};
 
 const NOTES: &str = "\
-STORE is a directory, or a redis://, rediss:// or s3:// location. Left out, it is $KILN_STORE, or else kilncache in the
+STORE is a directory, or a URL such as redis://cache or s3://bucket. Left out, it is $KILN_STORE, or else kilncache in the
 user's cache directory. With $KILN_SECRET set, only entries signed with it are sound.
 
 The exit code is 0 for success, 1 if verify or copy found damage or diff a difference, and 2 for an error.";
 
 const STORE: &str =
-    "A directory, or a redis://, rediss:// or s3:// location [default: $KILN_STORE, or the user's cache]";
+    "A directory, or a URL such as redis://cache or s3://bucket [default: $KILN_STORE, or the user's cache]";
 
 /// Looks into kilncache's stores, and looks after them. It is safe beside running jobs.
 #[derive(Parser)]
@@ -94,7 +94,7 @@ pub enum Command {
     },
     /// Copy the sound entries that another store lacks
     Copy {
-        /// A directory, or a redis://, rediss:// or s3:// location
+        /// A directory, or a URL such as redis://cache or s3://bucket
         from: OsString,
         /// Likewise. A directory is made if its parent exists
         to: OsString,
@@ -119,16 +119,16 @@ pub struct Filter {
     #[arg(long)]
     pub compat: Option<String>,
     /// Unused for this long, as in 7d or 36h. A server knows only when an entry was written
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub older_than: Option<Duration>,
     /// Used within this time
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub newer_than: Option<Duration>,
     /// Larger than this, as in 500k, 10GB or "10 GiB"
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub larger_than: Option<u64>,
     /// Built in no less than this time
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub min_build_time: Option<Duration>,
 }
 
@@ -171,18 +171,4 @@ pub enum Column {
     Age,
     Size,
     BuildTime,
-}
-
-fn parse_size(text: &str) -> Result<u64, &'static str> {
-    // `--max-size 10` is meant as gigabytes, and would empty the store.
-    if text.trim().parse::<f64>().is_ok_and(|number| number > 0.0 && number < 1000.0) {
-        return Err("expected a size with its unit, such as 10GB, or 10B for bytes");
-    }
-    text.trim().parse::<ByteSize>().map(|size| size.0).map_err(|_| "expected a size, such as 500k, 10GB or \"10 GiB\"")
-}
-
-/// In lower case, because `30M` is meant as minutes far more often than as months.
-fn parse_time(text: &str) -> Result<Duration, &'static str> {
-    humantime::parse_duration(&text.trim().to_lowercase())
-        .map_err(|_| "expected a time with its unit, such as 90s, 36h or 7d")
 }

@@ -31,6 +31,7 @@ pub struct Entry {
 pub fn describe(flaw: Flaw) -> String {
     match flaw {
         Flaw::Newer => "in a newer format".into(),
+        Flaw::Unsigned => "not signed with KILN_SECRET".into(),
         Flaw::Damaged(why) => format!("damaged: {why}"),
     }
 }

@@ -1,8 +1,6 @@
 //! The commands that read whole entries, or change a store.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 
 use kilncache::format::{self, Flaw};
 use kilncache::internal::{Admin, Id};
@@ -44,16 +42,16 @@ impl Outcomes {
 }
 
 pub fn verify(store: &Admin, filter: &Filter, repair: bool, work: &Work) -> Result<Report> {
-    let (entries, unsigned) = (catalog::select(store, filter, work)?, AtomicUsize::new(0));
+    let entries = catalog::select(store, filter, work)?;
     let checked = work.each("verifying", &entries, |&Entry { id, .. }| {
         let Some(bytes) = store.read(id)? else { return Ok(None) };
         let outcome = store.check(id, &bytes, true).map(|()| bytes.len() as u64);
-        unsigned.fetch_add((outcome.is_err() && store.check(id, &bytes, false).is_ok()).into(), Relaxed);
         Ok(Some((id, format::version(&bytes), outcome)))
     });
     let outcomes = Outcomes(checked.iter().map(|&(id, _, outcome)| (id, outcome)).collect());
     let ((sound, bytes), damaged) = (outcomes.sound(), outcomes.damaged());
-    if repair && sound == 0 && unsigned.into_inner() > 0 {
+    let unsigned = outcomes.flawed().filter(|&(_, flaw)| flaw == Flaw::Unsigned).count();
+    if repair && sound == 0 && unsigned > 0 {
         let message = "no entry is signed with KILN_SECRET, so none was removed: check the secret, or use clear";
         return Err(Error::new(ErrorKind::InvalidArgument, message));
     }
@@ -64,7 +62,9 @@ pub fn verify(store: &Admin, filter: &Filter, repair: bool, work: &Work) -> Resu
     let ending = match (damaged, repair) {
         (0, _) => "",
         (_, true) => " and removed",
-        (_, false) => "; --repair removes those",
+        // They may be sound under the right secret.
+        _ if unsigned > 0 => "; --repair spares those that only lack the signature: check the secret",
+        _ => "; --repair removes those",
     };
     Ok(Report {
         text: format!(
@@ -123,13 +123,16 @@ pub fn copy(
         // A copy that is there without the signature would never hit.
         let twins: Vec<_> = entries.iter().map(|entry| entry.id).filter(|id| present.contains(id)).collect();
         unwanted.extend(work.each("verifying", &twins, |&id| {
-            Ok(to.read(id)?.filter(|bytes| matches!(to.check(id, bytes, true), Err(Flaw::Damaged(_)))).map(|_| id))
+            Ok(to
+                .read(id)?
+                .filter(|bytes| to.check(id, bytes, true).is_err_and(|flaw| flaw != Flaw::Newer))
+                .map(|_| id))
         }));
         present.retain(|id| !unwanted.contains(id));
     }
     // The youngest last, so that they are the youngest there too.
     let missing: Vec<_> = entries.iter().rev().map(|entry| entry.id).filter(|id| !present.contains(id)).collect();
-    let outcomes = Outcomes(work.each("copying", &missing, |&id| {
+    let outcomes = Outcomes(work.each_to_its_end("copying", &missing, |&id| {
         let Some(mut bytes) = from.read(id)? else { return Ok(None) };
         let checked = from.check(id, &bytes, !sign).map(|()| bytes.len() as u64);
         Ok((checked.is_err() || to.write(id, &mut bytes, sign, unwanted.contains(&id))?).then_some((id, checked)))

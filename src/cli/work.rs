@@ -2,14 +2,16 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::sync::Mutex;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use kilncache::Result;
 use kilncache::internal::Escaped;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::{flag, low_level};
 
 /// Enough to hide a server's latency. Each may hold a whole entry in memory.
 const THREADS: usize = 4;
@@ -19,6 +21,8 @@ const BAR_DELAY: Duration = Duration::from_millis(300);
 #[derive(Default)]
 pub struct Work {
     failures: Mutex<Vec<String>>,
+    /// The signal that asked the command to stop, or 0.
+    signal: Arc<AtomicUsize>,
 }
 
 impl Work {
@@ -36,6 +40,29 @@ impl Work {
         failures.is_empty()
     }
 
+    /// As [`Self::each`], for a job that would leave a temporary file if it were cut short. The first Ctrl-C lets the jobs
+    /// under way finish before it ends the process, and a second one does not.
+    pub fn each_to_its_end<T: Sync, R: Send>(
+        &self,
+        label: &'static str,
+        items: &[T],
+        job: impl Fn(&T) -> Result<Option<R>> + Sync,
+    ) -> Vec<R> {
+        let is_fatal = Arc::new(AtomicBool::new(false));
+        for signal in [SIGINT, SIGTERM] {
+            flag::register_conditional_default(signal, Arc::clone(&is_fatal))
+                .and(flag::register(signal, Arc::clone(&is_fatal)))
+                .and(flag::register_usize(signal, Arc::clone(&self.signal), signal as usize))
+                .expect("these signals can be handled");
+        }
+        let results = self.each(label, items, job);
+        is_fatal.store(true, Relaxed);
+        if let signal @ 1.. = self.signal.load(Relaxed) {
+            _ = low_level::emulate_default_handler(signal as i32);
+        }
+        results
+    }
+
     /// What `job` returned for each item, in their order, unless that was a failure or nothing.
     pub fn each<T: Sync, R: Send>(
         &self,
@@ -50,7 +77,8 @@ impl Work {
         let (next, started, shown) = (AtomicUsize::new(0), Instant::now(), std::sync::Once::new());
         let worker = || {
             let mut results = Vec::new();
-            while let index = next.fetch_add(1, Relaxed)
+            while self.signal.load(Relaxed) == 0
+                && let index = next.fetch_add(1, Relaxed)
                 && let Some(item) = items.get(index)
             {
                 results

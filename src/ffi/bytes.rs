@@ -19,7 +19,7 @@ impl kiln_bytes {
 }
 
 pub(super) fn append(buffer: &mut Vec<u8>, data: &[u8]) -> Result<()> {
-    pages::reserve(buffer, data.len()).map_err(|_| Error::limit(format!("out of memory for {} bytes", data.len())))?;
+    pages::reserve(buffer, data.len()).map_err(|_| Error::out_of_memory(data.len()))?;
     buffer.extend_from_slice(data);
     Ok(())
 }

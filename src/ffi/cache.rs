@@ -152,9 +152,10 @@ pub unsafe extern "C" fn kiln_cache_set_max_bytes(cache: *mut kiln_cache, max_by
     }
 }
 
-/// Clear the entries in memory. Builds in flight still serve their waiters, but are neither kept nor stored.
+/// Clear the entries in memory. A build in flight serves its waiters and is stored, but is not kept.
 pub const KILN_CLEAR_MEMORY: u32 = 1u32;
-/// Clear the entries with this cache's name and compat from its writable stores.
+/// Clear the entries with this cache's name and compat from its writable stores. A build in flight serves its waiters, but
+/// is neither kept nor stored.
 pub const KILN_CLEAR_STORES: u32 = 2u32;
 /// Set the counters to zero.
 pub const KILN_CLEAR_STATS: u32 = 4u32;

@@ -44,3 +44,5 @@ mod trie;
 mod cursor;
 
 mod log;
+
+mod settings;

@@ -17,7 +17,8 @@ pub struct kiln_store(Store);
 
 /// The store is never written, claimed or waited on.
 pub const KILN_STORE_READ_ONLY: u32 = 1u32;
-/// New directories and files are open to the group, whatever the umask. Without this they are private to the user.
+/// New directories and files are open to the group, whatever the umask. Without this they are private to the user,
+/// unless the group can write the store's directory.
 pub const KILN_STORE_SHARED: u32 = 2u32;
 
 /// The settings of a store.
@@ -33,7 +34,8 @@ pub struct kiln_store_options {
     pub max_entries: u64,
     /// How long to wait for a live builder elsewhere before building here. 0: 10 minutes.
     pub peer_wait_ms: u64,
-    /// Entries are signed with it, and those that are not are rejected. NULL: `$KILN_SECRET`, if that is set.
+    /// Entries are signed with it, and those that are not are rejected. NULL: `$KILN_SECRET`, if that is set. An empty
+    /// one is an error.
     pub secret: *const c_char,
 }
 growable!(kiln_store_options, least_size = 40, [flags, max_bytes, max_entries, peer_wait_ms, secret]);
@@ -56,10 +58,10 @@ unsafe fn read_options(options: *const kiln_store_options) -> Result<StoreOption
     })
 }
 
-/// Opens a store, which the caller owns. `location` is a path, or a `file://`, `redis://`, `rediss://` or `s3://` URL; NULL is `$KILN_STORE`, or else
-/// `kilncache` in the user's cache directory.
+/// Opens a store, which the caller owns. `location` is a path, or a URL such as `redis://cache` or
+/// `s3://bucket/prefix`; NULL is `$KILN_STORE`, or else `kilncache` in the user's cache directory.
 ///
-/// Fails only for a malformed location: a store that is unreachable or unwritable opens, warns once and is skipped.
+/// Fails only for a malformed location or secret: a store that is unreachable or unwritable opens, warns once and is skipped.
 /// Blocks on the file system, but not on a server.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kiln_store_open(

@@ -30,8 +30,8 @@ pub struct kiln_value_type {
     /// Writes the value with `kiln_sink_write`. After a failure the value is cached, but not stored.
     pub serialize:
         Option<unsafe extern "C" fn(context: *mut c_void, value: *const c_void, sink: *mut kiln_sink) -> kiln_status>,
-    /// Makes a value from `data`, which is borrowed and has passed its checksum. A failure rejects the stored entry,
-    /// but `KILN_CANCELLED` only ends the lookup.
+    /// Makes a value from `data`, which is borrowed and has passed its checksum. After a failure the key is built
+    /// again, and the stored entry stays until that build replaces it. `KILN_CANCELLED` only ends the lookup.
     pub deserialize: Option<
         unsafe extern "C" fn(
             context: *mut c_void,

@@ -10,17 +10,18 @@
 
 mod cycles;
 mod patience;
+mod table;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use cycles::{Builder, Edge, ThreadId};
-use hashbrown::HashTable;
 pub use patience::Patience;
+pub use table::{Flights, Standing};
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::key::{Hashed, Key, OwnedKey};
+use crate::key::{Hashed, OwnedKey};
 use crate::sys::fork;
 use crate::sys::sync::{Event, Mutex};
 
@@ -62,10 +63,10 @@ pub struct Flight<T> {
 
 impl<T: Clone> Flight<T> {
     /// A flight that the calling thread leads, and that nobody can join until it is in a table.
-    pub fn new(key: Hashed<'_>, stage: Stage, is_refresh: bool) -> Arc<Self> {
+    pub fn new(key: Hashed<'_>, stage: Stage, is_refresh: bool) -> Result<Arc<Self>> {
         let (phase, queue) = (Phase::Led, VecDeque::new());
         let flight = Arc::new(Self {
-            key: OwnedKey::new(key),
+            key: OwnedKey::new(key)?,
             is_refresh,
             generation: fork::generation(),
             builder: Builder::default(),
@@ -73,7 +74,7 @@ impl<T: Clone> Flight<T> {
             changed: Event::default(),
         });
         flight.builder.set_this_thread();
-        flight
+        Ok(flight)
     }
 
     pub fn key(&self) -> Hashed<'_> {
@@ -181,7 +182,7 @@ pub enum Outcome<T> {
 }
 
 impl<T: Clone> Waiter<T> {
-    pub fn wait(self, patience: &Patience<'_>) -> Result<Outcome<T>> {
+    pub fn wait(&self, patience: &Patience<'_>) -> Result<Outcome<T>> {
         let flight = &self.flight;
         let mut reason_to_leave = None;
         loop {
@@ -214,6 +215,16 @@ impl<T: Clone> Waiter<T> {
         }
     }
 
+    /// For a waiter that unwinds. Leaves the queue, and returns the flight if the lead had been offered to it meanwhile.
+    pub fn leave(&self) -> Option<&Arc<Flight<T>>> {
+        let mut state = self.flight.state.lock();
+        state.queue.retain(|&(number, _)| number != self.number);
+        matches!(state.phase, Phase::Offered(heir) if heir == self.number).then(|| {
+            state.phase = Phase::Led;
+            &self.flight
+        })
+    }
+
     fn next_sleep(&self, patience: &Patience<'_>) -> Result<Option<Duration>> {
         let timeout = patience.next_sleep()?;
         if patience.calls_host() && !self.flight.is_inherited() {
@@ -224,60 +235,5 @@ impl<T: Clone> Waiter<T> {
             }
         }
         Ok(timeout)
-    }
-}
-
-/// The flights that a new caller can join. One that is taken out of here is *detached*: it still serves its waiters.
-///
-/// A flight's leader or heir holds it for as long as it is in here, so no method drops a value.
-pub struct Flights<T>(HashTable<Arc<Flight<T>>>);
-
-/// The table takes its tags from a hash's high bits, and its positions from the low ones.
-fn widen(hash: u32) -> u64 {
-    u64::from(hash) << 32 | u64::from(hash)
-}
-
-impl<T: Clone> Flights<T> {
-    pub fn new() -> Self {
-        Self(HashTable::new())
-    }
-
-    pub fn get(&self, key: Hashed<'_>) -> Option<&Arc<Flight<T>>> {
-        self.0.find(widen(key.hash), |flight| flight.key() == key).filter(|flight| !flight.is_inherited())
-    }
-
-    /// Starts a flight that the calling thread leads, and detaches any other for the key.
-    pub fn start(&mut self, key: Hashed<'_>, stage: Stage, is_refresh: bool) -> Arc<Flight<T>> {
-        self.detach(key);
-        let flight = Flight::new(key, stage, is_refresh);
-        self.0.insert_unique(widen(key.hash), Arc::clone(&flight), |flight| widen(flight.key().hash));
-        flight
-    }
-
-    #[inline(always)]
-    pub fn detach(&mut self, key: Hashed<'_>) -> Option<Arc<Flight<T>>> {
-        if self.0.is_empty() {
-            return None;
-        }
-        let entry = self.0.find_entry(widen(key.hash), |flight| flight.key() == key).ok()?;
-        Some(entry.remove().0).filter(|flight| !flight.is_inherited())
-    }
-
-    pub fn contains(&self, flight: &Arc<Flight<T>>) -> bool {
-        self.get(flight.key()).is_some_and(|attached| Arc::ptr_eq(attached, flight))
-    }
-
-    /// Takes out this very flight, and says whether it was still attached.
-    pub fn remove(&mut self, flight: &Arc<Flight<T>>) -> bool {
-        let entry = self.0.find_entry(widen(flight.key().hash), |other| Arc::ptr_eq(other, flight));
-        entry.map(|entry| entry.remove()).is_ok() && !flight.is_inherited()
-    }
-
-    pub fn detach_if(&mut self, unwanted: impl Fn(Key<'_>) -> bool) {
-        self.0.retain(|flight| !unwanted(flight.key().key));
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &Arc<Flight<T>>> {
-        self.0.iter()
     }
 }

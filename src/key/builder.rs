@@ -103,11 +103,13 @@ impl KeyBuilder {
         self.error.clone().map_or(Ok(()), Err)
     }
 
-    fn make_room(&self, more: usize) -> Result<()> {
-        if self.bytes.len().saturating_add(more) > MAX_KEY_SIZE {
+    /// With some to spare, for the few bytes that are pushed without asking.
+    fn make_room(&mut self, more: usize) -> Result<()> {
+        let size = self.bytes.len().saturating_add(more);
+        if size > MAX_KEY_SIZE {
             return Err(Error::limit("the key is over the limit of 64 MiB: add large content as a digest"));
         }
-        Ok(())
+        self.bytes.try_reserve(more + 256).and(self.fields.try_reserve(1)).map_err(|_| Error::out_of_memory(size))
     }
 
     fn start_value(&mut self, name: Option<&[u8]>, tag: u8) -> Result<()> {
@@ -154,8 +156,8 @@ impl KeyBuilder {
                 Scalar::String(text) => (tag::STRING, Some(text.len() as u64), text),
                 Scalar::Bytes(bytes) => (tag::BYTES, Some(bytes.len() as u64), bytes),
             };
-            this.make_room(content.len())?;
             this.start_value(name, tag)?;
+            this.make_room(content.len())?;
             number.into_iter().for_each(|number| push_number(&mut this.bytes, number));
             this.bytes.extend_from_slice(content);
             Ok(())
@@ -245,6 +247,7 @@ impl KeyBuilder {
             return Err(Error::invalid(format!("the name \"{}\" is given twice", Escaped(name(&pair[0])))));
         }
         scratch.clear();
+        scratch.try_reserve(bytes.len() - start).map_err(|_| Error::out_of_memory(bytes.len()))?;
         for field in fields {
             let (from, to) = (field.whole.start, start + scratch.len());
             scratch.extend_from_slice(&bytes[field.whole.clone()]);

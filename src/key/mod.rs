@@ -246,8 +246,11 @@ pub struct OwnedKey {
 }
 
 impl OwnedKey {
-    pub fn new(Hashed { key, hash }: Hashed<'_>) -> Self {
-        Self { shape: key.shape(), hash, bytes: key.bytes.into(), anchor: key.anchor().cloned() }
+    pub fn new(Hashed { key, hash }: Hashed<'_>) -> Result<Self> {
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(key.bytes.len()).map_err(|_| Error::out_of_memory(key.bytes.len()))?;
+        bytes.extend_from_slice(key.bytes);
+        Ok(Self { shape: key.shape(), hash, bytes: bytes.into(), anchor: key.anchor().cloned() })
     }
 
     pub fn borrow(&self) -> Hashed<'_> {

@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 
 use super::pins::{self, Slot};
 use super::segments::AtomicPosition;
+use crate::error::{Error, Result};
 use crate::key::{Anchor, Hashed, Key, Shape, same_bytes};
 use crate::sys::sync::{AtomicU32, AtomicU64};
 
@@ -45,6 +46,31 @@ impl<V> Entry<V> {
     }
 }
 
+/// The memory for one entry. A key can be large, so this is asked for while the caller can still be refused.
+pub struct Room<V>(NonNull<Entry<V>>, Layout);
+
+// SAFETY: it holds no value.
+unsafe impl<V> Send for Room<V> {}
+// SAFETY: as above.
+unsafe impl<V> Sync for Room<V> {}
+
+impl<V> Room<V> {
+    #[inline]
+    pub fn new(key: Key<'_>) -> Result<Self> {
+        let layout = Entry::<V>::layout(key.bytes.len());
+        // SAFETY: the layout is not empty.
+        let start = NonNull::new(unsafe { alloc::alloc(layout) }.cast());
+        start.map(|start| Self(start, layout)).ok_or_else(|| Error::out_of_memory(layout.size()))
+    }
+}
+
+impl<V> Drop for Room<V> {
+    fn drop(&mut self) {
+        // SAFETY: `new` allocated it with this layout.
+        unsafe { alloc::dealloc(self.0.cast().as_ptr(), self.1) };
+    }
+}
+
 /// What is known about a value when its entry is made.
 #[derive(Clone, Copy, Default)]
 pub struct Facts {
@@ -71,9 +97,9 @@ unsafe impl<V: Send + Sync> Sync for Ref<V> {}
 
 impl<V> Ref<V> {
     #[inline]
-    pub(crate) fn new(Hashed { key, hash }: Hashed<'_>, value: V, Facts { weight, cost_ns, version }: Facts) -> Self {
-        let layout = Entry::<V>::layout(key.bytes.len());
-        let (shape, anchor) = (key.shape(), key.anchor().cloned());
+    pub(crate) fn new(room: Room<V>, Hashed { key, hash }: Hashed<'_>, value: V, facts: Facts) -> Self {
+        let (shape, anchor, Facts { weight, cost_ns, version }) = (key.shape(), key.anchor().cloned(), facts);
+        assert_eq!(room.1, Entry::<V>::layout(key.bytes.len()), "the room is for this key");
         assert_eq!(shape.size(), key.bytes.len(), "key sizes are limited");
         let header = Entry {
             counts: AtomicU32::new(1),
@@ -85,15 +111,19 @@ impl<V> Ref<V> {
             cost_ns: cost_ns as f64,
             shape,
         };
-        // SAFETY: the layout is not empty, and has room for the header and then the key.
+        let entry = ManuallyDrop::new(room).0;
+        // SAFETY: there is room for the header and then the key.
         unsafe {
-            let Some(entry) = NonNull::new(alloc::alloc(layout).cast::<Entry<V>>()) else {
-                alloc::handle_alloc_error(layout)
-            };
             entry.write(header);
             ptr::copy_nonoverlapping(key.bytes.as_ptr(), entry.add(1).cast().as_ptr(), key.bytes.len());
             Self::from_parts(entry, None)
         }
+    }
+
+    /// An entry of the library's own, for which running out of memory is as fatal as for any other allocation.
+    pub(crate) fn internal(key: Hashed<'_>, value: V) -> Self {
+        let out_of_memory = |_| alloc::handle_alloc_error(Entry::<V>::layout(key.key.bytes.len()));
+        Self::new(Room::new(key.key).unwrap_or_else(out_of_memory), key, value, Facts::default())
     }
 
     /// # Safety

@@ -16,7 +16,7 @@ mod usage;
 
 use std::sync::Arc;
 
-pub use entry::{Facts, Ref};
+pub use entry::{Facts, Ref, Room};
 pub use pins::Thread;
 #[cfg(not(loom))] // For `ffi`.
 pub use pins::{Pin, Slot};

@@ -2,12 +2,11 @@
 
 use std::ffi::OsStr;
 use std::fmt;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use super::format::{self, Flaw};
 use super::id::is_hex;
-use super::location::Location;
+use super::location::{self, Location};
 use super::{Id, Listed, Scope, Store, StoreOptions};
 use crate::error::{Error, Result};
 
@@ -25,14 +24,14 @@ fn holds_only_other_files(directory: &Path) -> bool {
 }
 
 impl Admin {
-    /// A directory must be a store, or with `may_create` have a parent that exists. One that the group can write is shared.
-    pub fn open(location: Option<&OsStr>, may_create: bool, mut shared: bool) -> Result<Self> {
-        if let Location::Directory(path) = Location::parse(location)? {
+    /// A directory must be a store, or with `may_create` have a parent that exists.
+    pub fn open(location: Option<&OsStr>, may_create: bool, shared: bool) -> Result<Self> {
+        if let Location::Directory(path) = location::open_with(location, Ok)? {
             match path.metadata() {
                 Ok(_) if !may_create && holds_only_other_files(&path) => {
                     return Err(Error::invalid(format!("there is no store at {}, only other files", path.display())));
                 }
-                Ok(found) => shared |= found.permissions().mode() & 0o020 != 0,
+                Ok(_) => {}
                 Err(_) if may_create && path.parent().is_some_and(Path::is_dir) => {}
                 Err(error) if may_create => {
                     let path = path.display();
@@ -70,12 +69,12 @@ impl Admin {
 
     /// Whether `KILN_SECRET` is set.
     pub fn has_secret(&self) -> bool {
-        self.reader.0.signing_key.is_some()
+        self.reader.has_secret()
     }
 
     /// Checks an entry as a cache would, or without `needs_signature` as one that has no secret.
     pub fn check(&self, id: Id, entry: &[u8], needs_signature: bool) -> Result<(), Flaw> {
-        let (header, _) = format::parse(entry, self.reader.0.signing_key.as_ref().filter(|_| needs_signature))?;
+        let (header, _) = format::parse(entry, if needs_signature { &self.reader.0.signing_keys } else { &[] })?;
         (Scope::new(header.name, header.compat).id_of(header.key) == id).then_some(()).ok_or(format::MISPLACED)
     }
 

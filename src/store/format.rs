@@ -1,5 +1,7 @@
 //! The bytes of an entry, which are the same in every kind of store. `docs/format.md` has the grammar.
 
+use std::collections::TryReserveError;
+
 use twox_hash::XxHash3_128;
 
 use crate::key::{Key, KeyKind};
@@ -46,12 +48,14 @@ pub struct Header<'a> {
 pub enum Flaw {
     /// A later release wrote them.
     Newer,
+    /// They are intact, but not signed with the reader's secret. That may be the reader's fault.
+    Unsigned,
     /// What is wrong with them.
     Damaged(&'static str),
 }
 
 /// An entry up to its payload. Append that, then [`seal`] it.
-pub fn begin(header: &Header<'_>) -> Vec<u8> {
+pub fn begin(header: &Header<'_>) -> Result<Vec<u8>, TryReserveError> {
     let (kind, key) = header.key.stored();
     let parts = [header.name.as_bytes(), header.compat.as_bytes(), header.producer.as_bytes(), &key];
     let mut entry = [&MAGIC[..], &FORMAT.to_le_bytes(), &(!FORMAT).to_le_bytes()].concat();
@@ -60,9 +64,10 @@ pub fn begin(header: &Header<'_>) -> Vec<u8> {
     entry.extend(parts.iter().flat_map(|part| (part.len() as u32).to_le_bytes()));
     entry.extend(kind.0.to_le_bytes());
     entry.resize(HEAD_SIZE, 0);
+    entry.try_reserve_exact(payload_start(&entry) as usize - HEAD_SIZE)?;
     parts.iter().for_each(|part| entry.extend_from_slice(part));
     entry.resize(entry.len().next_multiple_of(PAYLOAD_ALIGNMENT), 0);
-    entry
+    Ok(entry)
 }
 
 /// Fills in the payload's size, the signature and the checksum.
@@ -134,8 +139,8 @@ pub fn parse_header(start: &[u8]) -> Result<Header<'_>, Flaw> {
     })
 }
 
-/// Checks a whole entry, and returns its header and where its payload starts.
-pub fn parse<'a>(entry: &'a [u8], signing_key: Option<&SigningKey>) -> Result<(Header<'a>, usize), Flaw> {
+/// Checks a whole entry, and returns its header and where its payload starts. If there are keys, one must have signed it.
+pub fn parse<'a>(entry: &'a [u8], signing_keys: &[SigningKey]) -> Result<(Header<'a>, usize), Flaw> {
     if check_head(entry)? != entry.len() as u64 {
         return Err(WRONG_SIZE);
     }
@@ -143,8 +148,9 @@ pub fn parse<'a>(entry: &'a [u8], signing_key: Option<&SigningKey>) -> Result<(H
         return Err(Flaw::Damaged("its checksum is wrong"));
     }
     // A `blake3::Hash` compares in constant time.
-    if signing_key.is_some_and(|key| blake3::keyed_hash(key, &entry[PAYLOAD_SIZE_AT..]) != field(entry, SIGNATURE_AT)) {
-        return Err(Flaw::Damaged("it is not signed with this store's secret"));
+    let has_signed = |key| blake3::keyed_hash(key, &entry[PAYLOAD_SIZE_AT..]) == field(entry, SIGNATURE_AT);
+    if !signing_keys.is_empty() && !signing_keys.iter().any(has_signed) {
+        return Err(Flaw::Unsigned);
     }
     Ok((parse_header(entry)?, payload_start(entry) as usize))
 }

@@ -5,6 +5,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{self, Path, PathBuf};
 
 use crate::error::{Error, Result};
+use crate::settings::{clean, variable};
 
 pub enum Location {
     /// An absolute path.
@@ -16,38 +17,38 @@ pub enum Location {
     Unknown(String),
 }
 
-const SERVER_SCHEMES: [&str; 3] = ["redis", "rediss", "s3"];
+const SERVER_SCHEMES: [&str; 5] = ["redis", "rediss", "valkey", "valkeys", "s3"];
 
 pub fn left_out(scheme: &str) -> Error {
     Error::invalid(format!("location has the scheme {scheme}://, which this build of kilncache leaves out"))
 }
 
-/// Such as `/cwd/redis:/host`, which a path library makes of a URL, a URL in quotes, or `user:password@host`. As a
-/// directory, its name would hold the password.
-fn is_mangled_url(location: &[u8]) -> bool {
-    let text = String::from_utf8_lossy(location).trim().to_lowercase();
-    let Some((start, rest)) = text.split_once(':') else { return false };
-    let word = start.rsplit(|character: char| !character.is_ascii_alphanumeric()).next().unwrap_or(start);
-    let has_scheme = SERVER_SCHEMES.contains(&word) && (word == start || rest.starts_with('/'));
-    has_scheme || (rest.contains('@') && !start.starts_with(['/', '.', '~']))
-}
-
-pub fn variable(name: &str) -> Option<OsString> {
-    std::env::var_os(name).filter(|value| !value.is_empty())
+/// Runs `open` on the location that was given, or else on `$KILN_STORE`, which a refusal then names.
+pub fn open_with<T>(given: Option<&OsStr>, open: impl FnOnce(Location) -> Result<T>) -> Result<T> {
+    match (given, variable("KILN_STORE")) {
+        (Some(given), _) => open(Location::parse(given)?),
+        (None, Some(typed)) => {
+            Location::parse(&typed).and_then(open).map_err(|error| Error::invalid(format!("KILN_STORE: {error}")))
+        }
+        (None, None) => {
+            let cache_home = variable("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+            open(Location::directory(&cache_home.unwrap_or("~/.cache".into()).join("kilncache"))?)
+        }
+    }
 }
 
 impl Location {
-    pub fn parse(given: Option<&OsStr>) -> Result<Self> {
-        let Some(given) = given.map(OsString::from).or_else(|| variable("KILN_STORE")) else {
-            let cache_home = variable("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-            return Self::directory(&cache_home.unwrap_or("~/.cache".into()).join("kilncache"));
-        };
-        match split_scheme(given.as_bytes()) {
-            None if given.is_empty() => Err(Error::invalid("location is empty: name a directory or a server")),
-            None if is_mangled_url(given.as_bytes()) => Err(Error::invalid(
+    /// No refusal quotes a location that may hold a password.
+    fn parse(typed: &OsStr) -> Result<Self> {
+        let cleaned = clean(typed.as_bytes());
+        match split_scheme(cleaned) {
+            None if is_mangled_url(cleaned) => Err(Error::invalid(
                 "location is like a URL, but does not start with a scheme and //: for a directory so named, use file://",
             )),
-            None => Self::directory(given.as_ref()),
+            // However odd its name, a directory that exists is the one that was meant.
+            None if expand_home(typed.as_ref()).is_some_and(|path| path.is_dir()) => Self::directory(typed.as_ref()),
+            None if cleaned.is_empty() => Err(Error::invalid("location is empty: name a directory or a server")),
+            None => Self::directory_unless(OsStr::from_bytes(cleaned).as_ref(), likely_slip),
             Some((scheme, rest)) if SERVER_SCHEMES.contains(&&*scheme) => Ok(Self::Server(scheme, rest.into())),
             Some((scheme, rest)) if scheme == "file" => {
                 let path = rest.strip_prefix(b"localhost").unwrap_or(rest);
@@ -56,20 +57,32 @@ impl Location {
                         "location: file:// takes an absolute path, as in file:///var/cache/jit",
                     ));
                 }
-                Self::directory(OsString::from_vec(percent_encoding::percent_decode(path).collect()).as_ref())
+                // What is percent-encoded was meant.
+                let slip = likely_slip(&String::from_utf8_lossy(path), false);
+                let path = OsString::from_vec(percent_encoding::percent_decode(path).collect());
+                Self::directory_unless(path.as_ref(), |new, _| likely_slip(new, false).and(slip))
             }
-            // The rest may hold a password.
             Some((scheme, _)) => Err(Error::invalid(format!(
-                "location has the unknown scheme {scheme}://: use a path, redis://, rediss:// or s3://"
+                "location has the unknown scheme {scheme}://: use a path, or one of {}://",
+                SERVER_SCHEMES.join("://, ")
             ))),
         }
     }
 
+    /// `slip` judges the part of the path that would have to be made, and is told whether that is all of it.
+    fn directory_unless(path: &Path, slip: impl Fn(&str, bool) -> Option<&'static str>) -> Result<Self> {
+        let expanded = expand_home(path).unwrap_or_else(|| path.components().skip(1).collect());
+        let existing = expanded.ancestors().find(|ancestor| ancestor.exists());
+        let new = existing.and_then(|existing| expanded.strip_prefix(existing).ok()).unwrap_or(&expanded);
+        match slip(&new.to_string_lossy(), existing.is_none()) {
+            None => Self::directory(path),
+            Some(slip) => Err(Error::invalid(format!("location {slip}. For a directory so named, create it first"))),
+        }
+    }
+
     fn directory(path: &Path) -> Result<Self> {
-        let expanded = match (path.strip_prefix("~"), variable("HOME")) {
-            (Err(_), _) => path.to_owned(),
-            (Ok(rest), Some(home)) => Path::new(&home).join(rest),
-            (Ok(_), None) => return Ok(Self::Unknown("HOME is not set: set it, or KILN_STORE".into())),
+        let Some(expanded) = expand_home(path) else {
+            return Ok(Self::Unknown("HOME is not set: set it, or KILN_STORE".into()));
         };
         if expanded.metadata().is_ok_and(|found| !found.is_dir()) {
             return Err(Error::invalid(format!("location {} is a file, not a directory", expanded.display())));
@@ -81,10 +94,44 @@ impl Location {
     }
 }
 
+/// `None` if that takes a `HOME` and there is none.
+fn expand_home(path: &Path) -> Option<PathBuf> {
+    path.strip_prefix("~").map_or(Some(path.into()), |rest| Some(Path::new(&variable("HOME")?).join(rest)))
+}
+
 /// The scheme in lower case, and what follows `://`.
 fn split_scheme(location: &[u8]) -> Option<(String, &[u8])> {
-    let location = location.trim_ascii();
     let length = location.iter().position(|byte| !byte.is_ascii_alphanumeric() && !b"+-.".contains(byte))?;
     let (scheme, rest) = location.split_at(length);
     Some((String::from_utf8_lossy(scheme).to_lowercase(), rest.strip_prefix(b"://")?))
+}
+
+/// Such as `/cwd/redis:/host`, which a path library makes of a URL, or `user:password@host`. As a directory, its name
+/// would hold the password.
+fn is_mangled_url(location: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(location).to_lowercase();
+    let Some((start, rest)) = text.split_once(':') else { return false };
+    let word = start.rsplit(|character: char| !character.is_ascii_alphanumeric()).next().unwrap_or(start);
+    let has_scheme = SERVER_SCHEMES.contains(&word) && (word == start || rest.starts_with('/'));
+    has_scheme || (rest.contains('@') && !start.starts_with(['/', '.', '~']))
+}
+
+/// Why nobody is likely to want directories of these names. `is_whole`: they are all of a relative path.
+fn likely_slip(names: &str, is_whole: bool) -> Option<&'static str> {
+    let first = names.split('/').next().filter(|_| is_whole).unwrap_or_default();
+    let has_port = first.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+    let starts_variable =
+        |rest: &str| rest.starts_with(|next: char| next.is_ascii_alphabetic() || "_{(".contains(next));
+    let slips = [
+        (names.contains(char::is_control), "has a line break or another control character in it"),
+        (names.split('$').skip(1).any(starts_variable), "has a variable that no shell expanded: give its value"),
+        (first.starts_with('~'), "starts with ~, which stands for a home only as ~/: give the whole path"),
+        (first.starts_with("KILN_"), "starts with a variable's name: give only its value"),
+        (names.contains('?'), "has settings after a ?, which only a server takes: give a directory's as options"),
+        (has_port || first.parse::<std::net::IpAddr>().is_ok(), "is an address without a scheme, such as redis://"),
+        (names.contains([',', ';']) || names.contains(":/"), "is like a list: name one store, and attach each in turn"),
+        (names.contains('"') || first.starts_with(['\'', '`', '“', '‘']), "has a stray quote"),
+        (names.contains(" #"), "ends in a comment"),
+    ];
+    slips.into_iter().find_map(|(is_there, slip)| is_there.then_some(slip))
 }

@@ -11,8 +11,9 @@ mod id;
 mod location;
 #[cfg(feature = "remote")]
 mod remote;
+mod secret;
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,7 +27,7 @@ use format::{Flaw, HEAD_SIZE};
 pub use id::{Id, Scope};
 use location::Location;
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, printable};
 use crate::key::Key;
 use crate::log::log;
 use crate::sys::sync::Mutex;
@@ -37,7 +38,7 @@ use crate::sys::sync::Mutex;
 pub struct StoreOptions {
     /// The store is never written, claimed or waited on.
     pub read_only: bool,
-    /// New directories and files are open to the group, not only to the user.
+    /// New directories and files are open to the group, as they are anyway if the group can write the store's directory.
     pub shared: bool,
     /// A directory's budget in bytes. `None`: 10 GiB, or more if the directory was last given more.
     pub max_bytes: Option<u64>,
@@ -76,7 +77,8 @@ struct Opened {
     /// The same for every spelling of one location, and free of secrets.
     name: Arc<str>,
     options: StoreOptions,
-    signing_key: Option<format::SigningKey>,
+    /// The first signs. Empty without a secret.
+    signing_keys: Vec<format::SigningKey>,
     warned_of: Mutex<Vec<Trouble>>,
 }
 
@@ -85,8 +87,10 @@ struct Opened {
 pub enum Trouble {
     Io(io::ErrorKind, Option<i32>),
     Damaged,
+    Unsigned,
     Rejected,
     Unserializable,
+    LongWait,
     SlowPeer,
 }
 
@@ -119,9 +123,9 @@ pub enum Found<T> {
 }
 
 impl Store {
-    /// Opens a directory, or a `redis://`, `rediss://` or `s3://` location. `None` is `$KILN_STORE`, or else `kilncache` in the user's cache directory.
+    /// Opens a directory, or a server's URL. `None` is `$KILN_STORE`, or else `kilncache` in the user's cache directory.
     ///
-    /// Fails only for a malformed location. A store that is unreachable or unwritable opens, warns once and is skipped.
+    /// Fails only for a malformed location or an empty secret. A store that is unreachable or unwritable opens, warns once and is skipped.
     pub fn open(location: Option<&OsStr>, options: StoreOptions) -> Result<Self> {
         let (store, state) = Self::open_quietly(location, options)?;
         state.unwrap_or_else(|error| store.warn_of_failure("open", &error));
@@ -130,10 +134,17 @@ impl Store {
 
     /// Also says whether the store can be used, as far as that shows without asking a server.
     fn open_quietly(location: Option<&OsStr>, mut options: StoreOptions) -> Result<(Self, io::Result<()>)> {
+        let signing_keys = secret::signing_keys(options.secret.take())?;
+        let (backend, name, state) = location::open_with(location, |location| Self::backend_at(location, &options))?;
+        let opened = Opened { backend, name: name.into(), options, signing_keys, warned_of: Mutex::default() };
+        Ok((Self(Arc::new(opened)), state))
+    }
+
+    fn backend_at(location: Location, options: &StoreOptions) -> Result<(Box<dyn Backend>, String, io::Result<()>)> {
         let unavailable = |why: String, name| (Box::new(Unavailable(why.clone())) as _, name, Unavailable(why).fail());
-        let (backend, name, state): (Box<dyn Backend>, String, _) = match Location::parse(location)? {
+        Ok(match location {
             Location::Directory(path) => {
-                let (directory, state) = dir::Directory::open(path, &options);
+                let (directory, state) = dir::Directory::open(path, options);
                 let name = directory.root().to_string_lossy().into();
                 (Box::new(directory), name, state)
             }
@@ -145,16 +156,11 @@ impl Store {
             #[cfg(not(feature = "remote"))]
             Location::Server(scheme, _) => return Err(location::left_out(&scheme)),
             Location::Unknown(why) => unavailable(why, "directory".into()),
-        };
-        let secret =
-            options.secret.take().or_else(|| location::variable("KILN_SECRET").map(OsString::into_encoded_bytes));
-        if secret.as_ref().is_some_and(Vec::is_empty) {
-            return Err(Error::invalid("the secret is empty"));
-        }
-        let signing_key = secret.map(|secret| blake3::derive_key("kilncache entry signature 1", &secret));
-        let store =
-            Self(Arc::new(Opened { backend, name: name.into(), options, signing_key, warned_of: Mutex::default() }));
-        Ok((store, state))
+        })
+    }
+
+    pub(crate) fn has_secret(&self) -> bool {
+        !self.0.signing_keys.is_empty()
     }
 
     pub(crate) fn is_writable(&self) -> bool {
@@ -177,7 +183,7 @@ impl Store {
     pub(crate) fn load(&self, scope: &Scope, key: Key<'_>, id: Id) -> io::Result<Found<Stored>> {
         let Some(buffer) = self.0.backend.read(id)? else { return Ok(Found::Nothing) };
         let version = format::version(&buffer);
-        let checked = format::parse(&buffer, self.0.signing_key.as_ref()).and_then(|(header, start)| {
+        let checked = format::parse(&buffer, &self.0.signing_keys).and_then(|(header, start)| {
             let is_wanted =
                 header.name == scope.name && header.compat == scope.compat && header.key.stored() == key.stored();
             is_wanted.then_some((header.build_ns, start)).ok_or(format::MISPLACED)
@@ -195,6 +201,12 @@ impl Store {
         let Some(head) = self.0.backend.peek(id, HEAD_SIZE)? else { return Ok(Found::Nothing) };
         let version = format::version(&head);
         Ok(format::check_head(&head).map_or_else(|flaw| Found::Flawed { flaw, version }, |_| Found::Entry(version)))
+    }
+
+    /// Whether there is an entry that this store's secret does not vouch for. Only the whole entry can tell.
+    pub(crate) fn has_unsigned(&self, id: Id) -> bool {
+        let is_unsigned = |entry: Vec<u8>| format::parse(&entry, &self.0.signing_keys).is_err();
+        self.has_secret() && self.0.backend.read(id).ok().flatten().is_some_and(is_unsigned)
     }
 
     /// The start of an entry, long enough for `format::parse_header` unless that is over `most` bytes.
@@ -215,8 +227,8 @@ impl Store {
 
     /// Readies an entry for this store, unless the store that it was `sealed_for` signs alike.
     pub(crate) fn seal(&self, entry: &mut [u8], sealed_for: Option<&Self>) {
-        if sealed_for.is_none_or(|other| other.0.signing_key != self.0.signing_key) {
-            format::seal(entry, self.0.signing_key.as_ref());
+        if sealed_for.is_none_or(|other| other.0.signing_keys != self.0.signing_keys) {
+            format::seal(entry, self.0.signing_keys.first());
         }
     }
 
@@ -266,7 +278,7 @@ impl Store {
     }
 
     pub(crate) fn error(&self, action: &str, error: &io::Error) -> Error {
-        Error::new(ErrorKind::Io, format!("store {self}: cannot {action}: {error}"))
+        Error::new(ErrorKind::Io, printable(&format!("store {self}: cannot {action}: {error}")))
     }
 }
 

@@ -9,19 +9,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::SystemTime;
 
-/// Makes a call of the C library, again if a signal interrupts it.
-pub(super) fn checked<T: Default + PartialOrd>(mut call: impl FnMut() -> T) -> io::Result<T> {
-    loop {
-        let result = call();
-        if result >= T::default() {
-            return Ok(result);
-        }
-        let error = io::Error::last_os_error();
-        if error.kind() != ErrorKind::Interrupted {
-            return Err(error);
-        }
-    }
-}
+use super::checked;
+use super::descriptors::above_standard_streams;
 
 /// Does not block on a named pipe, and leaves the access time alone where the caller is allowed to.
 pub fn open_to_read(path: &Path) -> io::Result<File> {
@@ -30,6 +19,17 @@ pub fn open_to_read(path: &Path) -> io::Result<File> {
         Err(error) if error.raw_os_error() == Some(libc::EPERM) => open(0),
         opened => opened,
     }
+    .and_then(above_standard_streams)
+}
+
+/// Opens a directory, but not through a link.
+pub fn open_directory(path: &Path) -> io::Result<File> {
+    OpenOptions::new().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(path)
+}
+
+/// Opens a file that exists for locking and writing, but neither through a link nor waiting at a named pipe.
+pub fn open_to_update(path: &Path) -> io::Result<File> {
+    OpenOptions::new().read(true).write(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
 }
 
 /// Reads until `buffer`, which holds the file up to its position, is `size` long or the file ends. Zeroes no memory first.

@@ -8,10 +8,10 @@ use std::cell::Cell;
 use std::io;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
-use std::os::fd::{AsRawFd, RawFd};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
+use super::descriptors::{Descriptor, Identity, Kept};
 use super::futex;
 use super::sync::Mutex;
 
@@ -21,7 +21,7 @@ const CLOSED: u32 = 1 << 31;
 static GATE: AtomicU32 = AtomicU32::new(0);
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 static FORKS: AtomicU32 = AtomicU32::new(0);
-static CLOSED_IN_CHILD: Mutex<Vec<RawFd>> = Mutex::new(Vec::new());
+static CLOSED_IN_CHILD: Mutex<Vec<Identity>> = Mutex::new(Vec::new());
 static HANDLERS_INSTALLED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
@@ -121,43 +121,44 @@ extern "C" fn in_child() {
         GATE.store(u32::from(PASSES.get() > 0), Release);
         for descriptor in CLOSED_IN_CHILD.lock().drain(..) {
             // SAFETY: its `Uninherited` neither uses nor closes it in this generation.
-            unsafe { libc::close(descriptor) };
+            unsafe { descriptor.close() };
         }
     }
 }
 
 /// A file or a socket that is closed in the child of a `fork`, where it would keep a dead parent's locks held or share
 /// its connection.
-pub struct Uninherited<T: AsRawFd> {
-    inner: ManuallyDrop<T>,
+pub struct Uninherited<T: Descriptor> {
+    inner: ManuallyDrop<Kept<T>>,
     generation: u32,
 }
 
-impl<T: AsRawFd> Uninherited<T> {
+impl<T: Descriptor> Uninherited<T> {
     pub fn open(mut open: impl FnMut() -> io::Result<T>) -> io::Result<Self> {
         // Opening is I/O, which must not hold off a fork. So it is done again if a child got a copy meanwhile.
         let mut tries_left = 8;
         loop {
             let forks = (Pass::new(), FORKS.load(Relaxed)).1;
-            let inner = open()?;
+            let inner = Kept::new(open()?)?;
             let mut listed = CLOSED_IN_CHILD.lock();
             tries_left -= 1;
             if FORKS.load(Relaxed) == forks || tries_left == 0 {
-                listed.push(inner.as_raw_fd());
+                listed.push(inner.identity);
                 return Ok(Self { inner: ManuallyDrop::new(inner), generation: generation() });
             }
         }
     }
 
+    /// Fails in the child of a `fork`, and once the host has closed the descriptor.
     pub fn get(&self) -> io::Result<&T> {
-        if self.generation == generation() { Ok(&self.inner) } else { Err(io::Error::from_raw_os_error(libc::EBADF)) }
+        if self.generation == generation() { self.inner.get() } else { Err(io::Error::from_raw_os_error(libc::EBADF)) }
     }
 }
 
-impl<T: AsRawFd> Drop for Uninherited<T> {
+impl<T: Descriptor> Drop for Uninherited<T> {
     fn drop(&mut self) {
-        if let Ok(descriptor) = self.get().map(T::as_raw_fd) {
-            CLOSED_IN_CHILD.lock().retain(|&other| other != descriptor);
+        if self.generation == generation() {
+            CLOSED_IN_CHILD.lock().retain(|&other| other != self.inner.identity);
             // SAFETY: it is not used again.
             unsafe { ManuallyDrop::drop(&mut self.inner) };
         }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 
-use super::files::checked;
+use super::checked;
 use super::fork::Uninherited;
 
 pub struct LockFile(Uninherited<File>);

@@ -1,6 +1,7 @@
 //! Everything that is specific to the operating system.
 
 pub mod compat;
+pub mod descriptors;
 pub mod files;
 #[cfg(not(loom))]
 pub mod fork;
@@ -23,3 +24,17 @@ pub use model::{fork, sync};
 #[cold]
 #[inline(always)]
 pub fn cold() {}
+
+/// Makes a call of the C library, again if a signal interrupts it.
+fn checked<T: Default + PartialOrd>(mut call: impl FnMut() -> T) -> std::io::Result<T> {
+    loop {
+        let result = call();
+        if result >= T::default() {
+            return Ok(result);
+        }
+        let error = std::io::Error::last_os_error();
+        if error.kind() != std::io::ErrorKind::Interrupted {
+            return Err(error);
+        }
+    }
+}

@@ -3,15 +3,31 @@
 use std::ffi::CStr;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-/// An environment variable that holds a keyword: trimmed, in lower case, and empty if it is not set.
-pub fn setting(name: &str) -> String {
-    std::env::var_os(name).unwrap_or_default().to_string_lossy().trim().to_lowercase()
+/// Unlike `eprintln!`, this takes no lock that a `fork` could strand, and neither a closed stream nor a broken pipe ends
+/// the process.
+pub fn write_to_stderr(text: &str) {
+    // SAFETY: the calls read that many bytes of `text`, and use the three sets, for which zero is a valid value.
+    unsafe {
+        // A standard stream survives `exec`. Anything else is a file that took the number of a closed one.
+        if libc::fcntl(libc::STDERR_FILENO, libc::F_GETFD) & libc::FD_CLOEXEC != 0 {
+            return;
+        }
+        let [mut pipe, mut before, mut pending] = std::mem::zeroed::<[libc::sigset_t; 3]>();
+        libc::sigaddset(&raw mut pipe, libc::SIGPIPE);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &raw const pipe, &raw mut before);
+        libc::sigpending(&raw mut pending);
+        let written = libc::write(libc::STDERR_FILENO, text.as_ptr().cast(), text.len());
+        // Takes back the signal that the write raised, unless the host had one waiting.
+        if written != text.len() as isize && libc::sigismember(&raw const pending, libc::SIGPIPE) == 0 {
+            libc::sigtimedwait(&raw const pipe, std::ptr::null_mut(), &libc::timespec { tv_sec: 0, tv_nsec: 0 });
+        }
+        libc::pthread_sigmask(libc::SIG_SETMASK, &raw const before, std::ptr::null_mut());
+    }
 }
 
-/// Unlike `eprintln!`, this takes no lock that a `fork` could strand, and does not panic on a closed stream.
-pub fn write_to_stderr(text: &str) {
-    // SAFETY: the call reads that many bytes of `text`.
-    unsafe { libc::write(libc::STDERR_FILENO, text.as_ptr().cast(), text.len()) };
+pub fn is_root() -> bool {
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::geteuid() == 0 }
 }
 
 pub fn host_name() -> String {

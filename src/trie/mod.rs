@@ -19,7 +19,7 @@ use tree::Tree;
 use crate::cache::{Cache, Owner, Request, Value};
 use crate::error::{Error, Result};
 use crate::key::{Anchor, Interner, Key, KeyHasher, KeyKind, Link};
-use crate::memory::{Departure, Facts, Memory, Reader, Ref, Thread};
+use crate::memory::{Departure, Memory, Reader, Ref, Thread};
 use crate::sys::sync::Mutex;
 
 /// The settings of a trie. Start from `TrieOptions::default()`.
@@ -138,7 +138,7 @@ impl<V: Value> Shared<V> {
             let (id, node) = (state.next_id, finished.end.node().to_ne_bytes());
             let (owner, anchor) = (self.cache.new_owner(None), Arc::clone(&finished) as _);
             let fusion = Fusion { id: id.to_ne_bytes(), owner, finished, anchor };
-            let fusion = Ref::new(self.hasher.hash(Key::from(&node)), fusion, Facts::default());
+            let fusion = Ref::internal(self.hasher.hash(Key::from(&node)), fusion);
             state.next_id += 1;
             state.fusions.insert(&fusion, 0);
             state.by_id.insert(id, fusion.clone());

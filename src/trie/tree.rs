@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::run::{Node, Place, Run, Sequence};
 use crate::UNLIMITED;
 use crate::key::{Hashed, Key, KeyHasher, KeyKind, records};
-use crate::memory::{Budget, Facts, Memory, Policy, Ref};
+use crate::memory::{Budget, Memory, Policy, Ref};
 
 /// A run ends once it is this long. That bounds the pruned records that it holds on to while a branch still needs it.
 const RUN_SIZE: usize = 4096;
@@ -81,7 +81,7 @@ impl Tree {
                 host_record: is_host(&first).then(|| host_records.next().cloned()).flatten(),
                 live: AtomicUsize::new(size),
             });
-            self.runs.insert(&Ref::new(key, Arc::clone(&run), Facts::default()), 0);
+            self.runs.insert(&Ref::internal(key, Arc::clone(&run)), 0);
             self.last_node += size as Node;
             (place, rest) = (Place { run: Some(run), offset: size }, &rest[size..]);
         }

@@ -1,13 +1,16 @@
 """verify, prune, clear and copy."""
 
+import fcntl
 import shutil
+import signal
 import stat
 import struct
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from operating import DAY, add, cache, data, error, file_of, flip_last_bit, keys, run, set_age, text
+from operating import COMMAND, DAY, add, cache, data, error, file_of, flip_last_bit, keys, run, set_age, text
 
 import kilncache
 
@@ -132,10 +135,35 @@ def test_with_a_secret_only_signed_entries_are_sound(store):
     assert data("verify", store)["sound"] == 3
     assert text("verify", store, code=1, KILN_SECRET="right").count("not signed") == 2
     run("copy", store, "image", code=1, KILN_SECRET="right")
-    run("verify", store, "--repair", KILN_SECRET="right")
-    assert keys(store) == keys("image") == ["signed"]
+    assert "check the secret" in text("verify", store, "--repair", code=1, KILN_SECRET="right")
+    assert (len(keys(store)), keys("image")) == (3, ["signed"])
     run("copy", store, "without the secret")
     assert cache("without the secret", secret="right").get(b"signed") == b"value"
+
+
+def test_a_secret_may_end_in_a_line_break_but_not_be_empty(store):
+    add(store, b"signed", secret="right")
+    assert data("verify", store, "--repair", KILN_SECRET="right\n")["sound"] == 1
+    assert "KILN_SECRET is empty" in error("verify", store, KILN_SECRET="")
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_copy_leaves_no_debris_and_the_next_one_finishes(store, tmp_path, stop):
+    job, image = cache(store), tmp_path / "image"
+    for number in range(20):
+        job.put(number, b"value")
+    image.mkdir()
+    with open(image / "usage", "w") as tally:
+        # Holds each writer up between its temporary file and the rename.
+        fcntl.lockf(tally, fcntl.LOCK_EX)
+        with subprocess.Popen([COMMAND, "copy", store, image]) as copy:
+            while not any(image.glob("*/*.tmp")):
+                assert copy.poll() is None
+            copy.send_signal(stop)
+    assert copy.returncode == -stop
+    assert not any(image.rglob("*.tmp"))
+    done = data("copy", store, image)
+    assert done["copied"] + done["already_there"] == data("verify", image)["sound"] == 20
 
 
 def test_a_mistyped_secret_does_not_empty_the_store(store):

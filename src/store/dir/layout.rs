@@ -1,13 +1,15 @@
-//! Where things lie in a directory store, and who may use them.
+//! Where things lie in a directory store, and how they are found and made.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use super::access::Access;
 use crate::store::backend::Listed;
 use crate::store::id::{Id, is_hex};
+use crate::sys::descriptors::above_standard_streams;
 use crate::sys::locks::LockFile;
 use crate::sys::{files, process};
 
@@ -42,33 +44,46 @@ impl Layout {
         self.entry(id).with_extension(format!("{:016x}.tmp", process::random()))
     }
 
-    /// In a shared store, the mode that overrides the umask: the group's in full, and for others what the root allows.
-    fn shared_mode(&self, bits: u32) -> Option<Permissions> {
-        let for_others = || self.root.metadata().map_or(0, |root| root.permissions().mode() & 0o007);
-        self.is_shared.then(|| Permissions::from_mode((0o2770 | for_others()) & bits))
+    /// Runs `attempt` on a file of the store; `None` if it is not there.
+    ///
+    /// An NFS client remembers for up to a minute that a name was absent, or led to a file that has since been replaced.
+    /// Opening the directories above it makes the client ask the server again.
+    pub fn look<T>(&self, path: &Path, attempt: impl Fn(&Path) -> io::Result<T>) -> io::Result<Option<T>> {
+        match attempt(path) {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::StaleNetworkFileHandle) => {
+                let shard = path.parent().filter(|&parent| parent != self.root);
+                [&*self.root].into_iter().chain(shard).for_each(|directory| _ = files::open_directory(directory));
+                if_present(attempt(path))
+            }
+            result => result.map(Some),
+        }
     }
 
-    /// In a shared store, makes a thing under another name first: nobody, not even after a crash, may find it before it
-    /// has its mode.
+    fn access(&self, path: &Path) -> Access {
+        Access::to(path, &self.root, self.is_shared)
+    }
+
+    /// Makes a thing that others will use under another name first: nobody, not even after a crash, may find it before
+    /// it has its owner and mode.
     fn make_whole<T>(&self, path: &Path, make: impl Fn(&Path) -> io::Result<T>) -> io::Result<T> {
-        if !self.is_shared {
+        if self.access(path) == Access::default() {
             return make(path);
         }
         let mut draft = path.as_os_str().to_owned();
         draft.push(format!(".{:016x}.tmp", process::random()));
         let made = make(draft.as_ref())?;
-        files::rename_unless_present(draft.as_ref(), path)
-            .inspect_err(|_| _ = fs::remove_file(&draft).or_else(|_| fs::remove_dir(&draft)))?;
-        Ok(made)
+        let Err(error) = files::rename_unless_present(draft.as_ref(), path) else { return Ok(made) };
+        drop(made);
+        _ = fs::remove_file(&draft).or_else(|_| fs::remove_dir(&draft));
+        if error.kind() == ErrorKind::Unsupported { make(path) } else { Err(error) }
     }
 
     /// Makes a directory and its parents, beside any number of processes that do the same.
     pub fn make_directory(&self, path: &Path) -> io::Result<()> {
         let make = || {
-            self.make_whole(path, |path| {
-                DirBuilder::new().mode(0o700).create(path)?;
-                // Some mounts have no modes to set.
-                _ = self.shared_mode(0o7777).map(|mode| fs::set_permissions(path, mode));
+            self.make_whole(path, |draft| {
+                DirBuilder::new().mode(0o700).create(draft)?;
+                _ = files::open_directory(draft).map(|made| self.access(path).grant(&made, 0o7777));
                 Ok(())
             })
         };
@@ -90,20 +105,19 @@ impl Layout {
             Some(file) => file,
             None => self.make_directory(path.parent().unwrap_or(&self.root)).and_then(|()| create())?,
         };
-        _ = self.shared_mode(0o666).map(|mode| file.set_permissions(mode));
-        Ok(file)
+        self.access(path).grant(&file, 0o666);
+        above_standard_streams(file)
     }
 
     /// Opens one of the store's own files, and makes it if need be.
     pub fn lock_file(&self, name: &str) -> io::Result<LockFile> {
         let path = self.root.join(name);
-        let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
-        let open = || OpenOptions::new().read(true).write(true).custom_flags(flags).open(&path);
-        LockFile::open(|| {
-            match if_present(open())?.map_or_else(|| self.make_whole(&path, |path| self.create(path)), Ok) {
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => open(),
-                opened => opened,
+        let create = || self.make_whole(&path, |path| self.create(path));
+        LockFile::open(|| match if_present(files::open_to_update(&path))?.map_or_else(create, Ok) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                self.look(&path, files::open_to_update)?.ok_or(error)
             }
+            opened => opened,
         })
     }
 

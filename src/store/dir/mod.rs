@@ -1,5 +1,6 @@
 //! A store in a directory, local or on a shared mount: one file an entry, written under another name and renamed.
 
+mod access;
 mod budget;
 mod claims;
 mod layout;
@@ -33,6 +34,8 @@ pub struct Directory {
     claims: Claims,
     /// A lock that never goes costs one wait, not one a write.
     was_denied_a_turn: AtomicBool,
+    /// As on some mounts of a bucket, where a file appears only once it is closed.
+    lacks_rename: AtomicBool,
 }
 
 impl Directory {
@@ -47,6 +50,7 @@ impl Directory {
             budget: options.keeps_budget.then_some(Budget { entries: options.max_entries, bytes: options.max_bytes }),
             claims: Claims::default(),
             was_denied_a_turn: AtomicBool::new(false),
+            lacks_rename: AtomicBool::new(false),
         };
         (directory, state)
     }
@@ -56,28 +60,25 @@ impl Directory {
     }
 
     fn tally(&self) -> io::Result<Tally<'_>> {
-        let turn = Turn::take(self.layout.lock_file("usage")?, !self.was_denied_a_turn.load(Relaxed));
+        let turn = Turn::take(tally::open(&self.layout)?, !self.was_denied_a_turn.load(Relaxed));
         self.was_denied_a_turn.store(turn.is_denied(), Relaxed);
         Ok(Tally::read(&self.layout, turn))
     }
 
-    /// On NFS, a file that is replaced or removed goes stale under its readers. Opening it again settles which.
     fn with_entry<T>(&self, id: Id, read: impl Fn(&File) -> io::Result<T>) -> io::Result<Option<T>> {
-        let path = self.layout.entry(id);
-        let attempt = || if_present(files::open_to_read(&path).and_then(|file| read(&file)));
-        attempt()
-            .or_else(|error| if error.kind() == ErrorKind::StaleNetworkFileHandle { attempt() } else { Err(error) })
+        self.layout.look(&self.layout.entry(id), |path| read(&files::open_to_read(path)?))
     }
 
-    fn write_temporary(&self, path: &Path, entry: &[u8]) -> io::Result<()> {
+    /// Leaves no file if it fails.
+    fn write_file(&self, path: &Path, entry: &[u8]) -> io::Result<()> {
         let mut file = self.layout.create(path)?;
-        file.write_all(entry)?;
-        files::touch(&file);
-        files::close(file)
+        let written = file.write_all(entry).inspect(|()| files::touch(&file)).and(files::close(file));
+        written.inspect_err(|_| _ = fs::remove_file(path))
     }
 
-    /// Makes room, and gives a written file its name.
-    fn commit(&self, id: Id, temporary: &Path, size: u64, replace: bool) -> io::Result<bool> {
+    /// Makes room for an entry and counts it, unless one is there that it may not replace. The turn lasts while the
+    /// tally does.
+    fn reserve(&self, id: Id, size: u64, replace: bool) -> io::Result<Option<Tally<'_>>> {
         let path = self.layout.entry(id);
         let mut tally = self.tally()?;
         // Now and then, for what was copied in or left behind. The odds keep the mean cost the same at any size.
@@ -86,7 +87,7 @@ impl Directory {
         }
         let present = path.symlink_metadata().ok().map(|found| Amount::of_entry(found.len()));
         if present.is_some() && !replace {
-            return Ok(false);
+            return Ok(None);
         }
         let (added, replaced) = (Amount::of_entry(size), present.unwrap_or_default());
         if let Some(budget) = self.budget {
@@ -97,6 +98,13 @@ impl Directory {
         // Before the rename, so that a crash leaves the tally too high, which the next scan for room corrects.
         tally.change(id.shard(), |amount| amount.plus(added).minus(replaced));
         tally.write();
+        Ok(Some(tally))
+    }
+
+    /// Gives a written file its name.
+    fn commit(&self, id: Id, temporary: &Path, size: u64, replace: bool) -> io::Result<bool> {
+        let Some(_turn) = self.reserve(id, size, replace)? else { return Ok(false) };
+        let path = self.layout.entry(id);
         let renamed =
             if replace { fs::rename(temporary, &path) } else { files::rename_unless_present(temporary, &path) };
         match renamed {
@@ -105,6 +113,31 @@ impl Directory {
             Err(_) if matches!(temporary.try_exists(), Ok(false)) && path.exists() => Ok(true),
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
             Err(error) => Err(error),
+        }
+    }
+
+    fn write_and_rename(&self, id: Id, entry: &[u8], replace: bool) -> io::Result<bool> {
+        let temporary = self.layout.temporary(id);
+        self.write_file(&temporary, entry)?;
+        let committed = self.commit(id, &temporary, entry.len() as u64, replace);
+        if !matches!(committed, Ok(true)) {
+            _ = fs::remove_file(temporary);
+        }
+        committed
+    }
+
+    /// A reader that meets half of the file takes it for damaged, which costs a build.
+    fn write_in_place(&self, id: Id, entry: &[u8], replace: bool) -> io::Result<bool> {
+        if self.reserve(id, entry.len() as u64, replace)?.is_none() {
+            return Ok(false);
+        }
+        let path = self.layout.entry(id);
+        if replace {
+            if_present(fs::remove_file(&path))?;
+        }
+        match self.write_file(&path, entry) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+            written => written.map(|()| true),
         }
     }
 }
@@ -143,19 +176,18 @@ impl Backend for Directory {
             return Err(io::Error::new(ErrorKind::FileTooLarge, message));
         }
         files::check_size_limit(entry.len())?;
-        let temporary = self.layout.temporary(id);
-        let written = self
-            .write_temporary(&temporary, entry)
-            .and_then(|()| self.commit(id, &temporary, entry.len() as u64, replace));
-        if !matches!(written, Ok(true)) {
-            _ = fs::remove_file(temporary);
+        if !self.lacks_rename.load(Relaxed) {
+            match self.write_and_rename(id, entry, replace) {
+                Err(error) if error.kind() == ErrorKind::Unsupported => self.lacks_rename.store(true, Relaxed),
+                written => return written,
+            }
         }
-        written
+        self.write_in_place(id, entry, replace)
     }
 
     fn remove(&self, id: Id, version: Option<u64>) -> io::Result<bool> {
         let path = self.layout.entry(id);
-        let Some(found) = if_present(path.symlink_metadata())? else { return Ok(false) };
+        let Some(found) = self.layout.look(&path, Path::symlink_metadata)? else { return Ok(false) };
         // Renames take turns too, so the entry that is looked at is the one that goes.
         let tally = self.tally();
         if version.is_some() && self.peek(id, format::HEAD_SIZE)?.map(|head| format::version(&head)) != version {

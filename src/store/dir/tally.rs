@@ -11,6 +11,7 @@ use super::layout::Layout;
 use super::turn::{Head, Turn};
 use crate::store::backend::Listed;
 use crate::sys::files;
+use crate::sys::locks::LockFile;
 
 /// After the turn: a word for the checksum, one for the cursor, two for the budget, and two for each shard.
 const SIZE: usize = 8 * (4 + 2 * 256);
@@ -41,6 +42,27 @@ impl Amount {
     pub fn exceeds(self, limit: Self) -> bool {
         self.entries > limit.entries || self.bytes > limit.bytes
     }
+}
+
+/// Opens the tally's file. If the name `usage` is taken by something of the user's, the tally goes by another.
+pub fn open(layout: &Layout) -> io::Result<LockFile> {
+    const WHOLE: u64 = Head::CHECKSUM_AT + SIZE as u64;
+    // Ours is empty, or holds a turn alone, or a page of the tally or all of it. After the turn come four zeros.
+    let is_ours = |file: &LockFile| {
+        let (file, mut start) = (file.file()?, [0; 8]);
+        io::Result::Ok(match file.metadata()?.len() {
+            0 => true,
+            8 | 4096 | WHOLE => file.read_exact_at(&mut start, 0).map(|()| start[4..] == [0; 4])?,
+            _ => false,
+        })
+    };
+    if layout.root.join("usage").symlink_metadata().map_or(true, |found| found.is_file() && found.len() <= WHOLE) {
+        let file = layout.lock_file("usage")?;
+        if is_ours(&file)? {
+            return Ok(file);
+        }
+    }
+    layout.lock_file("usage.kilncache")
 }
 
 /// The tally, during one writer's turn.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use percent_encoding::percent_decode_str;
 
 use crate::error::{Error, Result};
+use crate::settings;
 
 pub struct Address {
     /// The user and the password, or only one of them.
@@ -39,7 +40,7 @@ impl Address {
         let mut settings = BTreeMap::new();
         for setting in query.split('&').filter(|setting| !setting.is_empty()) {
             let (name, value) = setting.split_once('=').unwrap_or((setting, ""));
-            settings.insert(name.to_lowercase(), decode(value)?);
+            settings.insert(name.trim().to_lowercase(), decode(value)?);
         }
         Ok(Self { login, host: host.into(), path: decode(path.trim_matches('/'))?, settings })
     }
@@ -50,7 +51,7 @@ impl Address {
 
     pub fn take_duration(&mut self, name: &str) -> Result<Option<Duration>> {
         let parse = |text: String| {
-            let duration = humantime::parse_duration(&text).ok().filter(|duration| duration.as_millis() > 0);
+            let duration = settings::parse_duration(&text).ok().filter(|duration| duration.as_millis() > 0);
             duration.ok_or_else(|| {
                 Error::invalid(format!("location: {name} needs a time with its unit, as in 500ms, 30s or 7d"))
             })

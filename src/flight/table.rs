@@ -1,0 +1,91 @@
+//! The flights of one cache, by key.
+
+use std::sync::Arc;
+
+use hashbrown::HashTable;
+
+use super::{Flight, Stage};
+use crate::error::Result;
+use crate::key::{Hashed, Key};
+
+/// What becomes of a flight's value. In each case the flight serves the waiters that it has.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Standing {
+    /// New callers join it, and its value is kept and stored.
+    Attached,
+    /// Memory was cleared under it: its value is only stored.
+    Cleared,
+    /// Its value is out of date.
+    Detached,
+}
+
+/// A flight's leader holds it for as long as it is in here, so no method drops a value.
+pub struct Flights<T> {
+    attached: HashTable<Arc<Flight<T>>>,
+    cleared: Vec<Arc<Flight<T>>>,
+}
+
+/// The table takes its tags from a hash's high bits, and its positions from the low ones.
+fn widen(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
+}
+
+impl<T: Clone> Flights<T> {
+    pub fn new() -> Self {
+        Self { attached: HashTable::new(), cleared: Vec::new() }
+    }
+
+    /// The flight that a new caller joins.
+    pub fn get(&self, key: Hashed<'_>) -> Option<&Arc<Flight<T>>> {
+        self.attached.find(widen(key.hash), |flight| flight.key() == key).filter(|flight| !flight.is_inherited())
+    }
+
+    /// Starts a flight that the calling thread leads, in place of any that is attached for the key.
+    pub fn start(&mut self, key: Hashed<'_>, stage: Stage, is_refresh: bool) -> Result<Arc<Flight<T>>> {
+        let flight = Flight::new(key, stage, is_refresh)?;
+        self.take_attached(key);
+        self.attached.insert_unique(widen(key.hash), Arc::clone(&flight), |flight| widen(flight.key().hash));
+        Ok(flight)
+    }
+
+    fn take_attached(&mut self, key: Hashed<'_>) -> Option<Arc<Flight<T>>> {
+        let entry = self.attached.find_entry(widen(key.hash), |flight| flight.key() == key).ok()?;
+        Some(entry.remove().0).filter(|flight| !flight.is_inherited())
+    }
+
+    /// Detaches every flight of the key, and returns the one that was attached.
+    #[inline(always)]
+    pub fn detach(&mut self, key: Hashed<'_>) -> Option<Arc<Flight<T>>> {
+        self.cleared.retain(|flight| flight.key() != key);
+        if self.attached.is_empty() { None } else { self.take_attached(key) }
+    }
+
+    pub fn detach_if(&mut self, unwanted: impl Fn(Key<'_>) -> bool) {
+        self.attached.retain(|flight| !unwanted(flight.key().key));
+        self.cleared.retain(|flight| !unwanted(flight.key().key));
+    }
+
+    pub fn clear_memory(&mut self) {
+        self.cleared.extend(self.attached.drain());
+    }
+
+    pub fn contains(&self, flight: &Arc<Flight<T>>) -> bool {
+        self.get(flight.key()).is_some_and(|attached| Arc::ptr_eq(attached, flight))
+    }
+
+    /// Takes out this very flight, and says how it stood.
+    pub fn remove(&mut self, flight: &Arc<Flight<T>>) -> Standing {
+        let is_it = |other: &Arc<_>| Arc::ptr_eq(other, flight);
+        let standing = match self.attached.find_entry(widen(flight.key().hash), is_it).map(|entry| entry.remove()) {
+            Ok(_) => Standing::Attached,
+            Err(_) if self.cleared.extract_if(.., |other| is_it(other)).count() > 0 => Standing::Cleared,
+            Err(_) => Standing::Detached,
+        };
+        if flight.is_inherited() { Standing::Detached } else { standing }
+    }
+
+    /// Those that are attached.
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Flight<T>>> {
+        self.attached.iter()
+    }
+}

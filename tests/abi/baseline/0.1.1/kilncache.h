@@ -1,0 +1,805 @@
+// kilncache's C API. SPDX-License-Identifier: MIT OR Apache-2.0
+//
+// These hold for every call; docs/c-api.md has the longer form.
+//
+// Errors     A call that can fail returns a kiln_status, and kiln_last_error() then names the cause.
+// Structs    Set struct_size to sizeof the struct and zero the rest: zero selects the default, as does passing NULL
+//            for options or a request. Structs only grow at their end, so old programs run on new libraries.
+// Threads    Any call may come from any thread, but do not free a handle that another thread is using.
+// Ownership  Pointers are borrowed for the call unless it says otherwise. Handles may be freed in any order, and
+//            freeing NULL does nothing. A call that is handed a value owns it whatever the status, unless the cache
+//            or ticket is NULL; every hand-over ends in one destroy.
+// Blocking   "Does not block" means that a call waits for no build, store or callback of another thread. It may take a
+//            short internal lock, and run `destroy` for values that it releases.
+// Callbacks  They run under no lock of the library and may call into it. They must return: no exception, no longjmp.
+
+#pragma once
+
+// Generated from src/ffi by `make header`. Do not edit.
+// clang-format off
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define KILN_UNLIMITED UINT64_MAX  // As a budget: no limit.
+#define KILN_NO_VERSION UINT64_MAX  // For a tensor whose writes are not counted.
+
+// Spares the calls of a hit their jump through the procedure linkage table.
+#if defined(__GNUC__) && !defined(__clang__) && __GNUC__ >= 6
+#define KILN_HOT __attribute__((__noplt__))
+#else
+#define KILN_HOT
+#endif
+
+// Evict the least recently used entry. The order is exact for a single calling thread.
+#define KILN_POLICY_LRU 0u
+
+// Keep what is dearest to get back for the room it takes: by its build time, or its load time if a store has it.
+#define KILN_POLICY_COST 1u
+
+// Cache as usual, unless the environment's `KILN_MODE` is `off` or `verify`.
+#define KILN_MODE_ON 0u
+
+// Every lookup misses. Nothing is kept, shared or waited for.
+#define KILN_MODE_OFF 1u
+
+// Every hit is built again and compared with the cached value. The caller gets the fresh one.
+#define KILN_MODE_VERIFY 2u
+
+// Clear the entries in memory. A build in flight serves its waiters and is stored, but is not kept.
+#define KILN_CLEAR_MEMORY 1u
+
+// Clear the entries with this cache's name and compat from its writable stores. A build in flight serves its waiters, but
+// is neither kept nor stored.
+#define KILN_CLEAR_STORES 2u
+
+// Set the counters to zero.
+#define KILN_CLEAR_STATS 4u
+
+// The key is the caller's own bytes.
+#define KILN_KEY_RAW 0u
+
+// The key is from `kiln_key_finish`.
+#define KILN_KEY_BUILT 1u
+
+// The key is from `kiln_key_finish`, and holds a tensor's state. It never reaches a store.
+#define KILN_KEY_STATE 2u
+
+// The key is a `kiln_host_key`.
+#define KILN_KEY_HOST 3u
+
+// As `KILN_KEY_STATE`, with a tensor that has no version. It always misses, and is never kept.
+#define KILN_KEY_UNCACHEABLE 4u
+
+// In events and listings only: the key is the `uint64_t` id of a trie's sequence.
+#define KILN_KEY_FUSION 5u
+
+// Ignore what is cached or in flight. The new value replaces it.
+#define KILN_REQUEST_REFRESH 1u
+
+// Neither read nor write a store.
+#define KILN_REQUEST_MEMORY_ONLY 2u
+
+// Return `KILN_TIMEOUT` at once rather than wait for a build.
+#define KILN_REQUEST_NO_WAIT 4u
+
+// Build here even if another process is building.
+#define KILN_REQUEST_NO_PEER_WAIT 8u
+
+// The ticket belongs to no thread until one adopts it.
+#define KILN_REQUEST_DETACHED 16u
+
+// For `kiln_cache_get` only: look in memory alone, never block, and do not count a miss.
+#define KILN_REQUEST_PROBE 32u
+
+// The store is never written, claimed or waited on.
+#define KILN_STORE_READ_ONLY 1u
+
+// New directories and files are open to the group, whatever the umask. Without this they are private to the user,
+// unless the group can write the store's directory.
+#define KILN_STORE_SHARED 2u
+
+// The key was not seen before, or too long ago.
+#define KILN_REASON_NEW 0u
+
+// Its entry made way for others, or never fitted.
+#define KILN_REASON_EVICTED 1u
+
+// Its entry was erased or cleared.
+#define KILN_REASON_CLEARED 2u
+
+// A store has the key under another compat, or in a newer format.
+#define KILN_REASON_COMPAT_DIFFERS 3u
+
+// Its stored entry is damaged.
+#define KILN_REASON_ENTRY_DAMAGED 4u
+
+// The host rejected its entry.
+#define KILN_REASON_ENTRY_REJECTED 5u
+
+// A store could not be read.
+#define KILN_REASON_STORE_UNAVAILABLE 6u
+
+// Someone else is building it, and the call ended without that value.
+#define KILN_REASON_IN_FLIGHT 7u
+
+// The mode or the request says not to use the cache.
+#define KILN_REASON_BYPASSED 8u
+
+// No miss: in verify mode, the fresh value differs from the cached one.
+#define KILN_REASON_MISMATCH 9u
+
+// For people. The wording may change.
+#define KILN_FORMAT_TEXT 0u
+
+// One JSON object, which only ever gains members.
+#define KILN_FORMAT_JSON 1u
+
+// A full trie refuses a new sequence with `KILN_LIMIT_EXCEEDED`, rather than evict the least recently used one.
+#define KILN_TRIE_STRICT 1u
+
+// Trouble that costs time. These are logged unless `KILN_LOG` is `off`.
+#define KILN_LOG_WARNING 1u
+
+// Why a lookup missed. These are logged if `KILN_LOG` is `explain` or `debug`.
+#define KILN_LOG_EXPLAIN 2u
+
+// What happens to each key. These are logged if `KILN_LOG` is `debug`.
+#define KILN_LOG_DEBUG 3u
+
+// A byte string: the value of a cache that was made without a `value_type`. Calls also return text in one; that is
+// UTF-8, with a NUL after its last byte.
+typedef struct kiln_bytes kiln_bytes;
+
+// A cache of the host's values.
+typedef struct kiln_cache kiln_cache;
+
+// Takes one sequence at a time, record by record. One thread uses it at a time, and callbacks must not use it at all.
+// The trie changes only when a sequence is finished.
+typedef struct kiln_cursor kiln_cursor;
+
+// The states of a list of tensors at one moment. It never changes, so any threads may use it at once.
+typedef struct kiln_fingerprint kiln_fingerprint;
+
+// Makes a key from named, typed fields, whose order does not matter. One thread uses it at a time.
+//
+// The calls that add to it copy their arguments, and do not block. `name` is NULL for an item of a list, and only
+// there. After an error, each call returns that error until `kiln_key_reset`, so checking `kiln_key_finish` is enough.
+typedef struct kiln_key kiln_key;
+
+// A lifetime that entries can be tied to.
+typedef struct kiln_owner kiln_owner;
+
+// Where `serialize` writes. Valid only during that call.
+typedef struct kiln_sink kiln_sink;
+
+// A place where entries outlive the process, and where processes agree on who builds. Whoever can write to it can run
+// code in its readers.
+typedef struct kiln_store kiln_store;
+
+// The duty to build one key. It may be ended on any thread.
+typedef struct kiln_ticket kiln_ticket;
+
+// Makes keys for a cache from sequences of records. A finished sequence is a fusion. Its id counts from 0, means nothing
+// in another process, and is never reused.
+typedef struct kiln_trie kiln_trie;
+
+// The outcome of a call: one of the `KILN_` codes from `KILN_OK` to `KILN_INTERNAL`.
+typedef int32_t kiln_status;
+
+// Keeps a value alive through eviction, clear and `kiln_cache_free`, until `kiln_ref_release`.
+//
+// It may be moved with memcpy, held for any time, and released on any thread. As an output it is zeroed on every
+// outcome but `KILN_OK`. Its layout never changes.
+typedef struct kiln_ref {
+  void *value;
+  size_t opaque[2];
+} kiln_ref;
+
+// How a cache treats the host's values. It is copied by `kiln_cache_new`, and every callback is optional.
+typedef struct kiln_value_type {
+  size_t struct_size;
+  // Passed to every callback.
+  void *context;
+  // Called once for each value that was handed over, on the thread that lets go of it last.
+  void (*destroy)(void *context, void *value);
+  // The value's share of `max_bytes`. If this is NULL or returns 0, the serialized size counts where it is known.
+  uint64_t (*weigh)(void *context, const void *value);
+  // Writes the value with `kiln_sink_write`. After a failure the value is cached, but not stored.
+  kiln_status (*serialize)(void *context, const void *value, struct kiln_sink *sink);
+  // Makes a value from `data`, which is borrowed and has passed its checksum. After a failure the key is built
+  // again, and the stored entry stays until that build replaces it. `KILN_CANCELLED` only ends the lookup.
+  kiln_status (*deserialize)(void *context, const void *data, size_t size, void **value);
+  // Compares two values in verify mode. Without it, nothing is verified.
+  kiln_status (*equal)(void *context, const void *a, const void *b, bool *same);
+  // Called once, after the last `destroy`.
+  void (*free_context)(void *context);
+} kiln_value_type;
+
+// The settings of a cache.
+typedef struct kiln_options {
+  size_t struct_size;
+  // UTF-8. Shown in reports, and part of a stored entry's identity.
+  const char *name;
+  // UTF-8. Whatever a stored value depends on besides its key: the compiler's build, its flags, the target.
+  const char *compat;
+  // NULL: the values are `kiln_bytes`.
+  const struct kiln_value_type *value_type;
+  // The most entries in memory. 0: 2048.
+  uint64_t max_entries;
+  // The most weight in memory. 0: no limit.
+  uint64_t max_bytes;
+  // A `KILN_POLICY_` value.
+  uint32_t policy;
+  // A `KILN_MODE_` value.
+  uint32_t mode;
+  // A value that was built in less time is not stored. One that is put always is.
+  uint64_t min_store_ns;
+} kiln_options;
+
+// The settings of one call.
+typedef struct kiln_request {
+  size_t struct_size;
+  // `KILN_REQUEST_` flags.
+  uint32_t flags;
+  // A `KILN_KEY_` value, which is part of the key.
+  uint32_t key_kind;
+  // One limit for all waiting on others in this call. 0: none.
+  uint64_t timeout_ms;
+  // Polled on the calling thread at least every 100 ms while it waits. True ends the call with `KILN_CANCELLED`.
+  bool (*cancelled)(void *context);
+  // Passed to `cancelled`.
+  void *context;
+  // Owners of this cache, which are part of the key, in order. Such an entry lives in memory only.
+  struct kiln_owner *const *owners;
+  // The length of `owners`.
+  size_t num_owners;
+} kiln_request;
+
+// Builds a value. On `KILN_OK` the cache takes `*value`; otherwise the callback keeps whatever it made.
+typedef kiln_status (*kiln_create_fn)(void *context, void **value);
+
+// A cache's counters and sizes. Each get, acquire or get_or_create counts as exactly one of `hits`, `store_hits` and
+// `misses`.
+typedef struct kiln_stats {
+  size_t struct_size;
+  // Lookups served from memory, or by a build that they waited for.
+  uint64_t hits;
+  // Lookups served from a store.
+  uint64_t store_hits;
+  // Lookups that ended in a ticket, in nothing or in an error.
+  uint64_t misses;
+  // Calls that waited for another thread.
+  uint64_t waits;
+  // Calls that waited for another process.
+  uint64_t peer_waits;
+  // Tickets that were published.
+  uint64_t builds;
+  // Tickets that were failed.
+  uint64_t build_failures;
+  // Entries that made way for others, or for a smaller budget.
+  uint64_t evictions;
+  // Entries in memory.
+  uint64_t entries;
+  // Their total weight.
+  uint64_t bytes;
+  // The budget in entries.
+  uint64_t max_entries;
+  // The budget in weight. No limit reads as `KILN_UNLIMITED`.
+  uint64_t max_bytes;
+  // Entries written to a store.
+  uint64_t store_writes;
+  // Store operations that failed.
+  uint64_t store_errors;
+  // Stored entries that were damaged, or that the host rejected.
+  uint64_t store_rejections;
+  // Comparisons made in verify mode.
+  uint64_t verified;
+  // Those that found a difference.
+  uint64_t verify_mismatches;
+  // The time that builds took.
+  uint64_t build_ns;
+  // The build time of every value that a lookup was served.
+  uint64_t saved_ns;
+} kiln_stats;
+
+// The settings of a store.
+typedef struct kiln_store_options {
+  size_t struct_size;
+  // `KILN_STORE_` flags.
+  uint64_t flags;
+  // A directory's budget in bytes. 0: 10 GiB, or more if the directory was last given more.
+  uint64_t max_bytes;
+  // A directory's budget in entries. 0: 200,000, or more in the same way.
+  uint64_t max_entries;
+  // How long to wait for a live builder elsewhere before building here. 0: 10 minutes.
+  uint64_t peer_wait_ms;
+  // Entries are signed with it, and those that are not are rejected. NULL: `$KILN_SECRET`, if that is set. An empty
+  // one is an error.
+  const char *secret;
+} kiln_store_options;
+
+// Has the layout of DLPack's `DLTensor`, so a pointer to one may be cast. It never changes. The data is never read.
+typedef struct kiln_tensor {
+  void *data;
+  int32_t device_type;
+  int32_t device_id;
+  // At most 1,024.
+  int32_t ndim;
+  uint8_t dtype_code;
+  uint8_t dtype_bits;
+  uint16_t dtype_lanes;
+  const int64_t *shape;
+  // In elements. NULL: compact and row-major.
+  const int64_t *strides;
+  uint64_t byte_offset;
+} kiln_tensor;
+
+// What changes, as a rule, when a tensor's content does. Its layout never changes.
+typedef struct kiln_tensor_state {
+  struct kiln_tensor tensor;
+  // A count of the tensor's writes. With `KILN_NO_VERSION` it never counts as unchanged.
+  uint64_t version;
+  // Must differ between allocations, also when one has the address of another that was freed.
+  uint64_t storage;
+  // Whatever else the result depends on, such as `requires_grad` or a lazy conjugate.
+  uint64_t flags;
+} kiln_tensor_state;
+
+// A miss or a mismatch. It and all that it points to are valid during the handler's call.
+typedef struct kiln_event {
+  size_t struct_size;
+  // A `KILN_REASON_` value. Later releases may add some.
+  uint32_t reason;
+  // With `key` and `key_size`, the key as a call would give it.
+  uint32_t key_kind;
+  const void *key;
+  size_t key_size;
+  // How the key or the compat differs from the nearest one known, such as `args[1].shape: [8,128] -> [8,256]`; or "".
+  const char *detail;
+  // All of that, in one line.
+  const char *message;
+} kiln_event;
+
+// Runs on the thread of the lookup, before that returns. Lookups that it makes itself are not reported.
+typedef void (*kiln_event_fn)(void *context, const struct kiln_event *event);
+
+// An entry in memory. It and all that it points to are valid during the visitor's call.
+typedef struct kiln_entry {
+  size_t struct_size;
+  // With `key_size` and `key_kind`, the key as a call would give it.
+  const void *key;
+  size_t key_size;
+  uint32_t key_kind;
+  // How many owners the request that made it had.
+  uint32_t num_owners;
+  void *value;
+  // Hits since it came in, or since the counters were cleared.
+  uint64_t hits;
+  // How long it took to build, here or elsewhere.
+  uint64_t build_ns;
+  // Its share of `max_bytes`.
+  uint64_t bytes;
+} kiln_entry;
+
+// Returns true to go on to the next entry.
+typedef bool (*kiln_visit_fn)(void *context, const struct kiln_entry *entry);
+
+// The settings of a trie.
+typedef struct kiln_trie_options {
+  size_t struct_size;
+  // `KILN_TRIE_` flags.
+  uint64_t flags;
+  // The most fusions. 0: 16,384. Their values count in the cache's budget too.
+  uint64_t max_fusions;
+} kiln_trie_options;
+
+// A trie's counters and sizes.
+typedef struct kiln_trie_counts {
+  size_t struct_size;
+  uint64_t fusions;
+  uint64_t max_fusions;
+  // The records of all fusions, with shared prefixes counted once.
+  uint64_t records;
+  // Times that a cursor finished.
+  uint64_t lookups;
+  // Times that its sequence was in the trie already.
+  uint64_t hits;
+} kiln_trie_counts;
+
+// Receives a borrowed message, without a line break, and its `KILN_LOG_` level.
+typedef void (*kiln_log_fn)(void *context, uint32_t level, const char *message);
+
+// A key that cannot be bytes. Pass its address and size as the key, with `KILN_KEY_HOST`. Its entry lives in memory only.
+//
+// Two keys are compared only if they have the same `hash`, `context` and `equal`. A callback's failure ends the call with
+// its status and message. `context` must stay valid until the last `destroy`.
+typedef struct kiln_host_key {
+  size_t struct_size;
+  // The same for equal objects.
+  uint64_t hash;
+  // Borrowed for the call.
+  void *object;
+  // Passed to every callback.
+  void *context;
+  // Compares the caller's object with one that the cache has kept.
+  kiln_status (*equal)(void *context, const void *a, const void *b, bool *same);
+  // Makes the copy that the cache keeps. NULL: it keeps the pointer, and `destroy` must be NULL too.
+  kiln_status (*clone)(void *context, const void *object, void **copy);
+  // Called once for each copy, when nothing needs it any more.
+  void (*destroy)(void *context, void *copy);
+} kiln_host_key;
+
+// Success.
+#define KILN_OK 0
+
+// The key is not there. This is no error, and sets no message.
+#define KILN_MISS 1
+
+// The request's time ran out while someone else was building.
+#define KILN_TIMEOUT 2
+
+// The request was cancelled.
+#define KILN_CANCELLED 3
+
+// The wait could never end, because the build waits for the calling thread.
+#define KILN_CYCLE 4
+
+// The build failed.
+#define KILN_BUILD_FAILED 5
+
+// An argument is malformed.
+#define KILN_INVALID_ARGUMENT 6
+
+// Something is too large, or there are too many of it.
+#define KILN_LIMIT_EXCEEDED 7
+
+// A file or a server failed. A lookup or a publish never reports this.
+#define KILN_IO_ERROR 8
+
+// A bug in the library was caught.
+#define KILN_INTERNAL 9
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// The library's version, such as "1.2.3". The string is static. Does not block.
+const char *kiln_version(void);
+
+// The name of a status, such as "KILN_TIMEOUT". The string is static, and never NULL. Does not block.
+const char *kiln_status_name(kiln_status status);
+
+// Why the calling thread's last failed call failed; never NULL. The library owns the string, which is valid until the
+// thread's next call. Does not block.
+const char *kiln_last_error(void);
+
+// Lets a callback say why it is about to return a failure. Copies `message`, which may be NULL. Does not block.
+void kiln_set_last_error(const char *message);
+
+// Copies `data` into a byte string, which the caller owns until it hands it to a cache. Returns NULL, and sets the last
+// error, on failure. Does not block.
+struct kiln_bytes *kiln_bytes_new(const void *data, size_t size);
+
+// The content, which `bytes` owns; NULL for NULL. Does not block.
+const void *kiln_bytes_data(const struct kiln_bytes *bytes);
+
+// The length of the content; 0 for NULL. Borrows `bytes`, and does not block.
+size_t kiln_bytes_size(const struct kiln_bytes *bytes);
+
+// Frees a byte string that was never handed to a cache. Does not block.
+void kiln_bytes_free(struct kiln_bytes *bytes);
+
+// Appends a copy of `data` to what is being serialized. Does not block.
+kiln_status kiln_sink_write(struct kiln_sink *sink, const void *data, size_t size);
+
+// Fills `*out` with another ref to the same value, which the caller owns. Does not block.
+kiln_status kiln_ref_clone(const struct kiln_ref *ref, struct kiln_ref *out);
+
+// Gives up the ref and zeroes it, so that a second release does nothing. Destroys the value if it has left its cache
+// and this was its last ref. Does not block.
+KILN_HOT void kiln_ref_release(struct kiln_ref *ref);
+
+// Makes a cache, which the caller owns. Copies the options and takes the value type's context: on failure `*out` is
+// NULL and `free_context` has been called. Does not block.
+kiln_status kiln_cache_new(const struct kiln_options *options, struct kiln_cache **out);
+
+// Frees the cache, and destroys the values that no ref holds. Refs and tickets stay valid. Does not block.
+void kiln_cache_free(struct kiln_cache *cache);
+
+// Changes the budget in entries, and evicts at once to meet it. Here 0 keeps nothing, and `KILN_UNLIMITED` lifts the
+// limit. Borrows the cache, and does not block.
+kiln_status kiln_cache_set_max_entries(struct kiln_cache *cache, uint64_t max_entries);
+
+// Changes the budget in weight, and evicts at once to meet it. Here 0 keeps only weightless values, and
+// `KILN_UNLIMITED` lifts the limit. Borrows the cache, and does not block.
+kiln_status kiln_cache_set_max_bytes(struct kiln_cache *cache, uint64_t max_bytes);
+
+// Clears what the `KILN_CLEAR_` flags in `what` name; 0 is an error. Borrows the cache. Blocks only on stores.
+kiln_status kiln_cache_clear(struct kiln_cache *cache, uint32_t what);
+
+// Makes an owner, which the caller owns. `max_entries` caps its own entries, within the cache's one budget; 0: no cap.
+// Borrows the cache, and does not block.
+kiln_status kiln_owner_new(struct kiln_cache *cache, uint64_t max_entries, struct kiln_owner **out);
+
+// Drops the owner's entries. A build in flight serves its waiters, but is not kept. Borrows the owner, and does not block.
+void kiln_owner_clear(struct kiln_owner *owner);
+
+// Clears the owner for good, and frees it. Tickets and calls that are already under way stay valid. Does not block.
+void kiln_owner_free(struct kiln_owner *owner);
+
+// Returns `KILN_OK` with a ref in `*out`, which the caller owns, or `KILN_MISS`. Looks in memory, then in the stores.
+// Blocks on stores, but never for a build.
+KILN_HOT
+kiln_status kiln_cache_get(struct kiln_cache *cache,
+                           const void *key,
+                           size_t key_size,
+                           const struct kiln_request *request,
+                           struct kiln_ref *out);
+
+// The primitive. Returns `KILN_OK` with a ref in `*out`, or `KILN_MISS` with a ticket in `*ticket`; the caller owns
+// either. With a ticket, the caller builds the value and then calls exactly one of `kiln_ticket_publish`,
+// `kiln_ticket_fail` and `kiln_ticket_abandon`. Blocks on stores, and while someone else builds the key.
+KILN_HOT
+kiln_status kiln_cache_acquire(struct kiln_cache *cache,
+                               const void *key,
+                               size_t key_size,
+                               const struct kiln_request *request,
+                               struct kiln_ref *out,
+                               struct kiln_ticket **ticket);
+
+// Acquires the key and, on a miss, calls `create` and publishes its value. The caller owns the ref in `*out`.
+//
+// If `create` returns `KILN_CANCELLED`, the build is abandoned and so does this call. Any other failure fails the
+// build, and is `KILN_BUILD_FAILED` with the message that `create` set. Blocks as `kiln_cache_acquire` does.
+KILN_HOT
+kiln_status kiln_cache_get_or_create(struct kiln_cache *cache,
+                                     const void *key,
+                                     size_t key_size,
+                                     const struct kiln_request *request,
+                                     kiln_create_fn create,
+                                     void *context,
+                                     struct kiln_ref *out);
+
+// Takes `value`, and adds it unless the key is in memory already. `*out`, unless NULL, becomes a ref to whichever value
+// is now cached, and the caller owns it. A build in flight is completed with that value. Blocks only on stores.
+kiln_status kiln_cache_put(struct kiln_cache *cache,
+                           const void *key,
+                           size_t key_size,
+                           const struct kiln_request *request,
+                           void *value,
+                           struct kiln_ref *out);
+
+// Removes the key from memory and from the writable stores; `KILN_MISS` if it was in neither. A build in flight still
+// serves its waiters, but is neither kept nor stored. Borrows its arguments. Blocks only on stores.
+kiln_status kiln_cache_erase(struct kiln_cache *cache,
+                             const void *key,
+                             size_t key_size,
+                             const struct kiln_request *request);
+
+// Makes the calling thread the builder, in place of the one that acquired the ticket or last adopted it. This matters
+// only to cycle detection. Borrows the ticket, and does not block.
+void kiln_ticket_adopt(struct kiln_ticket *ticket);
+
+// Overrides the build time, which is otherwise the ticket's age when it is published. Borrows the ticket, and does not
+// block.
+void kiln_ticket_set_cost(struct kiln_ticket *ticket, uint64_t nanoseconds);
+
+// Takes the ticket and `value`. Caches the value and wakes the waiters, then blocks while it writes the stores.
+//
+// `*out`, unless NULL, becomes a ref that the caller owns: to `value`, or to that of a put that completed the build.
+kiln_status kiln_ticket_publish(struct kiln_ticket *ticket, void *value, struct kiln_ref *out);
+
+// Takes the ticket of a build that failed, and copies `message`, which may be NULL. One waiter gets a new ticket. If
+// that build fails too, those still waiting get `KILN_BUILD_FAILED` and its message. A failure is never cached. Blocks
+// only to release a claim in a store.
+void kiln_ticket_fail(struct kiln_ticket *ticket, const char *message);
+
+// Takes the ticket of a build that ends without a verdict. One waiter gets a new ticket, and the rest keep waiting.
+// Blocks only to release a claim in a store.
+void kiln_ticket_abandon(struct kiln_ticket *ticket);
+
+// Fills `*out`, whose `struct_size` the caller has set. Borrows both, and does not block.
+kiln_status kiln_cache_stats(const struct kiln_cache *cache, struct kiln_stats *out);
+
+// Opens a store, which the caller owns. `location` is a path, or a URL such as `redis://cache` or
+// `s3://bucket/prefix`; NULL is `$KILN_STORE`, or else `kilncache` in the user's cache directory.
+//
+// Fails only for a malformed location or secret: a store that is unreachable or unwritable opens, warns once and is skipped.
+// Blocks on the file system, but not on a server.
+kiln_status kiln_store_open(const char *location,
+                            const struct kiln_store_options *options,
+                            struct kiln_store **out);
+
+// Frees the handle. Caches that it is attached to go on using the store. Does not block.
+void kiln_store_free(struct kiln_store *store);
+
+// Adds a store to a cache that has a compat and can serialize its values. Stores are read in the order attached, and a
+// hit is copied to the writable ones before it. Borrows both. Blocks while it brings the store within its budget.
+kiln_status kiln_cache_attach(struct kiln_cache *cache, struct kiln_store *store);
+
+// Says that the value of `ref`, which came from this cache, does not work. It leaves memory and the writable stores, and
+// this cache never loads it again; a newer value of its key stays. Borrows both. Blocks only on stores.
+kiln_status kiln_cache_reject(struct kiln_cache *cache,
+                              const struct kiln_ref *ref);
+
+// For a compat: the CPU's architecture and instruction sets, as text that the caller owns. Does not block.
+kiln_status kiln_compat_cpu(struct kiln_bytes **out);
+
+// For a compat: the build id of the loaded library that holds `address`, as text that the caller owns. For a library
+// without one, it blocks to take a digest of its file instead.
+kiln_status kiln_compat_library(const void *address, struct kiln_bytes **out);
+
+// Makes an empty builder, which the caller owns. Does not block.
+kiln_status kiln_key_new(struct kiln_key **out);
+
+// Frees a builder. Does not block.
+void kiln_key_free(struct kiln_key *key);
+
+// Empties a builder, which keeps its memory for the next key. Does not block.
+void kiln_key_reset(struct kiln_key *key);
+
+// Adds a field without a value. Does not block.
+kiln_status kiln_key_add_none(struct kiln_key *key, const char *name);
+
+// Adds a boolean, which differs from every integer. Does not block.
+kiln_status kiln_key_add_bool(struct kiln_key *key, const char *name, bool value);
+
+// Adds an integer. Does not block.
+kiln_status kiln_key_add_int(struct kiln_key *key, const char *name, int64_t value);
+
+// Adds an integer, which equals a signed one of the same value. Does not block.
+kiln_status kiln_key_add_uint(struct kiln_key *key, const char *name, uint64_t value);
+
+// Adds a float by its bits: 0.0 and -0.0 differ, and a NaN equals itself. Does not block.
+kiln_status kiln_key_add_float(struct kiln_key *key, const char *name, double value);
+
+// Adds `size` bytes of text. Does not block.
+kiln_status kiln_key_add_string(struct kiln_key *key, const char *name, const char *text, size_t size);
+
+// Adds bytes, which differ from the same text. Does not block.
+kiln_status kiln_key_add_bytes(struct kiln_key *key, const char *name, const void *data, size_t size);
+
+// Opens a list, whose order matters. Lists and maps nest up to 64 deep. Does not block.
+kiln_status kiln_key_begin_list(struct kiln_key *key, const char *name);
+
+// Opens a map of named fields, whose order does not matter. Does not block.
+kiln_status kiln_key_begin_map(struct kiln_key *key, const char *name);
+
+// Opens a field for large content, of which the key holds only a BLAKE3 digest. Does not block.
+kiln_status kiln_key_begin_digest(struct kiln_key *key, const char *name);
+
+// Feeds the open digest. How the content is split makes no difference. Does not block.
+kiln_status kiln_key_update_digest(struct kiln_key *key, const void *data, size_t size);
+
+// Closes the innermost list, map or digest. A name that a map has twice is found here. Does not block.
+kiln_status kiln_key_end(struct kiln_key *key);
+
+// Gives the `key`, the `key_size` and the request's `key_kind` for a call. The builder owns the bytes, which are valid
+// until it changes. Those of a `KILN_KEY_BUILT` are the same on every machine and in every release. Does not block.
+kiln_status kiln_key_finish(struct kiln_key *key, const void **data, size_t *size, uint32_t *kind);
+
+// A key of any kind as text that the caller owns, with control characters escaped. Borrows `key`, and does not block.
+kiln_status kiln_key_print(const void *key, size_t key_size, uint32_t key_kind, struct kiln_bytes **out);
+
+// Adds what a compiler sees of a tensor: a map of its dtype, device, shape and strides. Does not block.
+kiln_status kiln_key_add_tensor_signature(struct kiln_key *key, const char *name, const struct kiln_tensor *tensor);
+
+// Adds a tensor's signature, address, offset, version, storage and flags. The key's kind becomes `KILN_KEY_STATE`, or
+// without a version `KILN_KEY_UNCACHEABLE`. Does not block.
+kiln_status kiln_key_add_tensor_state(struct kiln_key *key, const char *name, const struct kiln_tensor_state *state);
+
+// Takes a fingerprint, which the caller owns. Borrows the states, and does not block.
+kiln_status kiln_fingerprint_new(const struct kiln_tensor_state *states, size_t count, struct kiln_fingerprint **out);
+
+// Frees a fingerprint. Does not block.
+void kiln_fingerprint_free(struct kiln_fingerprint *fingerprint);
+
+// Whether it is of no tensors, or NULL. Does not block.
+bool kiln_fingerprint_is_empty(const struct kiln_fingerprint *fingerprint);
+
+// Whether these are the same tensors, in the same order, and all unchanged. A bad argument matches nothing. Borrows its
+// arguments, and neither allocates nor blocks.
+bool kiln_fingerprint_matches(const struct kiln_fingerprint *fingerprint,
+                              const struct kiln_tensor_state *states,
+                              size_t count);
+
+// Has `handler` told of each miss, with its reason, and of each mismatch; NULL ends that. Takes `context`: `free_context`,
+// unless NULL, is called once the handler is no longer needed. Does not block.
+kiln_status kiln_cache_set_event_handler(struct kiln_cache *cache,
+                                         kiln_event_fn handler,
+                                         void *context,
+                                         void (*free_context)(void *context));
+
+// Visits the entries that were in memory at one moment, in no order: all of them, or those of `owner` unless that is
+// NULL. Borrows its arguments, and does not block.
+kiln_status kiln_cache_list(const struct kiln_cache *cache,
+                            const struct kiln_owner *owner,
+                            kiln_visit_fn visit,
+                            void *context);
+
+// Lookups, hit rate, time saved, and up to `rows` entries (0: 10) by hits and as many by build time, as text that the
+// caller owns. Borrows the cache, and does not block.
+kiln_status kiln_cache_report(const struct kiln_cache *cache, uint32_t format, uint64_t rows, struct kiln_bytes **out);
+
+// Makes a trie, which the caller owns, and whose values live in `cache` and its stores. If the cache is freed first, it
+// keeps no more values. Does not block.
+kiln_status kiln_trie_new(struct kiln_cache *cache, const struct kiln_trie_options *options, struct kiln_trie **out);
+
+// Frees the handle. The fusions, and their values in memory, go when its last cursor has been freed too. Does not block.
+void kiln_trie_free(struct kiln_trie *trie);
+
+// `kiln_cache_get` for the fusion with this id, and `KILN_MISS` if there is none. The caller owns the ref in `*out`.
+// The request cannot be a probe. Blocks on stores, but never for a build.
+kiln_status kiln_trie_get(struct kiln_trie *trie,
+                          uint64_t id,
+                          const struct kiln_request *request,
+                          struct kiln_ref *out);
+
+// Changes the limit, which is at least 1, and evicts at once to meet it. A strict trie refuses a limit below its count
+// with `KILN_LIMIT_EXCEEDED`. Borrows the trie, and does not block.
+kiln_status kiln_trie_set_max_fusions(struct kiln_trie *trie, uint64_t max_fusions);
+
+// Empties the trie and zeroes its counters. The limit stays, cursors stay valid, and stores keep their entries. Borrows
+// the trie, and does not block.
+void kiln_trie_reset(struct kiln_trie *trie);
+
+// Fills `*out`, whose `struct_size` the caller has set. Borrows both, and does not block.
+kiln_status kiln_trie_stats(const struct kiln_trie *trie, struct kiln_trie_counts *out);
+
+// The counters, the hit rate and the hits of each id, in a `KILN_FORMAT_`, as text that the caller owns. Does not block.
+kiln_status kiln_trie_report(const struct kiln_trie *trie,
+                             uint32_t format,
+                             struct kiln_bytes **out);
+
+// Every record and fusion, for people, as text that the caller owns. Does not block.
+kiln_status kiln_trie_dump(const struct kiln_trie *trie, struct kiln_bytes **out);
+
+// Makes a cursor at the root, which the caller owns. Borrows the trie, and does not block.
+kiln_status kiln_cursor_new(struct kiln_trie *trie, struct kiln_cursor **out);
+
+// Frees a cursor, finished or not. Does not block.
+void kiln_cursor_free(struct kiln_cursor *cursor);
+
+// Takes the cursor back to the root, for another sequence. Does not block.
+void kiln_cursor_reset(struct kiln_cursor *cursor);
+
+// Takes a copy of the next record, whose `kind` is `KILN_KEY_RAW`, `KILN_KEY_BUILT` or `KILN_KEY_HOST`. Returns `KILN_OK`
+// if the prefix so far is known, and `KILN_MISS` if it is new. After an error the cursor has not moved. Does not block.
+KILN_HOT
+kiln_status kiln_cursor_step(struct kiln_cursor *cursor,
+                             const void *record,
+                             size_t size,
+                             uint32_t kind);
+
+// Returns what `kiln_cursor_step` would, without moving. Borrows the record, and does not block.
+kiln_status kiln_cursor_peek(struct kiln_cursor *cursor, const void *record, size_t size, uint32_t kind);
+
+// Finishes the sequence, and is `kiln_cache_acquire` for it: the caller owns the ref or the ticket. With either, `*id`,
+// unless NULL, is the fusion's. It may be called again, but a step may not. Blocks as `kiln_cache_acquire` does.
+kiln_status kiln_cursor_acquire(struct kiln_cursor *cursor,
+                                const struct kiln_request *request,
+                                struct kiln_ref *out,
+                                struct kiln_ticket **ticket,
+                                uint64_t *id);
+
+// Sends the whole process's messages to `handler`, or with NULL to standard error. Takes `context`: `free_context`, unless
+// NULL, is called once the handler has been replaced and its last call has returned. Does not block.
+void kiln_set_log_handler(kiln_log_fn handler,
+                          void *context,
+                          void (*free_context)(void *context));
+
+// Reads a number of bytes as locations and the command spell it, such as "10G" or "512 MiB". Borrows `text`, and does
+// not block.
+kiln_status kiln_parse_size(const char *text, uint64_t *out);
+
+// Reads a duration, such as "500ms" or "7d", in nanoseconds. One of over 584 years is `UINT64_MAX`. Borrows `text`, and
+// does not block.
+kiln_status kiln_parse_duration(const char *text, uint64_t *out);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#undef KILN_HOT
