@@ -18,7 +18,14 @@ VENV := $(DEPS)/venv
 # PyTorch's environment has the same Python as the venv, so that one build of the extension serves both.
 PYTHON_VERSION := $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_python_version())')
 TORCH := $(DEPS)/torch-py$(PYTHON_VERSION)
+# The newest JAX needs this Python. The older releases run on it too, so that one build of the extension serves all.
+JAX_PYTHON_VERSION := 3.12.15
+JAX_PYTHON := $(DEPS)/python-$(JAX_PYTHON_VERSION)
+# The oldest release that is supported, and the last of each later minor version that jax.txt and jax-newest.txt lack.
+OLDER_JAX := 0.6.1 0.7.2 0.8.3 0.9.2 0.11.2
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
+# pip before 25.3 reads the first for a build's environment, and later ones the second.
+PINNED_BUILD := $(foreach name,PIP_CONSTRAINT PIP_BUILD_CONSTRAINT,$(name)="$(CURDIR)/scripts/requirements/build.txt")
 # One cargo target directory for every build folder, so that the library is compiled once.
 CARGO_DIR := $(CURDIR)/target/cmake
 
@@ -44,6 +51,8 @@ PYTEST = $(WITH_PACKAGE) $(VENV)/bin/python -m pytest
 	test test-rust test-loom test-cpp test-docs test-packaging test-asan test-all test-libtorch test-ffi
 .PHONY: python configure-python python-tools test-python test-cli test-jax
 .PHONY: test-torch test-gt4py test-remote servers test-tsan test-soak soak soak-worker
+OLDER_JAX_TESTS := $(addprefix test-jax-,$(OLDER_JAX))
+.PHONY: test-wide test-jax-newest $(OLDER_JAX_TESTS) git-install
 .PHONY: dist test-abi abi-baseline library build-asan build-tsan
 
 # ---- Building ----
@@ -121,7 +130,10 @@ chart:
 test: test-rust test-loom test-cpp test-abi test-python test-cli test-jax test-docs test-packaging
 
 # Each further suite has a large dependency, which its target installs.
-test-all: test test-libtorch test-ffi test-torch test-gt4py test-remote test-soak
+test-all: test test-jax-newest test-libtorch test-ffi test-torch test-gt4py test-remote test-soak
+
+# Each supported version of a framework. Too slow for every change.
+test-wide: test-jax test-jax-newest $(OLDER_JAX_TESTS)
 
 test-rust:
 	cargo test --locked
@@ -145,13 +157,32 @@ test-cli: python
 test-jax: python jax
 	$(PYTEST) python/tests/jax
 
+# As a new user would: a fresh environment, the newest JAX, and the package from a git URL. The crate is compiled anew,
+# so as in test-packaging.
+FRESH = $(BUILD)-fresh
+git-install: tools $(JAX_PYTHON)/.stamp
+	rm -rf $(FRESH)
+	$(JAX_PYTHON)/bin/python -m venv --without-pip $(FRESH)
+	export KILN_CARGO_TARGET_DIR="$(CARGO_DIR)" CARGO_PROFILE_DEV_OPT_LEVEL=0 $(PINNED_BUILD); \
+		$(JAX_PYTHON)/bin/python tests/packaging/install_from_git.py $(FRESH) -r scripts/requirements/jax-newest.txt \
+		-c scripts/requirements/python.txt pytest
+
+# Bytecode is written on first use: most of what is installed is never imported, and the rest is by each process.
+FRESH_PYTEST = PYTHONDONTWRITEBYTECODE= $(FRESH)/bin/python -m pytest
+
+test-jax-newest: git-install
+	PYTHONPATH= $(FRESH_PYTEST) python/tests/jax
+
+$(OLDER_JAX_TESTS): test-jax-%: git-install $(DEPS)/jax-%/.stamp
+	PYTHONPATH="$(DEPS)/jax-$*" KILN_TEST_JAX_VERSION=$* $(FRESH_PYTEST) python/tests/jax
+
 test-docs: library jax python
 	KILN_BUILD_DIR="$(BUILD)" KILN_CARGO_TARGET_DIR="$(CARGO_DIR)" KILN_JOBS=$(JOBS) \
 		$(WITH_PACKAGE) $(VENV)/bin/python -m unittest discover -v -s tests/docs
 
 # Most of these compile the crate anew, so unoptimized. Its dependencies are those of the other builds.
 test-packaging: python packaging-tools
-	CARGO_PROFILE_DEV_OPT_LEVEL=0 KILN_CARGO_TARGET_DIR="$(CARGO_DIR)" \
+	CARGO_PROFILE_DEV_OPT_LEVEL=0 KILN_CARGO_TARGET_DIR="$(CARGO_DIR)" $(PINNED_BUILD) \
 		$(VENV)/bin/python -m unittest discover -v -s tests/packaging
 
 # cpp_tests/ needs neither the command nor a server, which take longest to compile.
@@ -250,6 +281,12 @@ $(DEPS)/packaging/.stamp: scripts/requirements/packaging.txt
 	$(@D)/bin/python $(PIP_INSTALL) -r $<
 	touch $@
 
+# Only jax and jaxlib, to put in front of the newest on PYTHONPATH.
+$(DEPS)/jax-%/.stamp: | $(JAX_PYTHON)/.stamp
+	rm -rf $(@D)
+	$(JAX_PYTHON)/bin/python $(PIP_INSTALL) --no-deps --no-compile --target $(@D) jax==$* jaxlib==$*
+	touch $@
+
 # GT4Py brings its own CMake and nanobind, which must not replace the venv's.
 $(DEPS)/gt4py/.stamp: scripts/requirements/gt4py.txt scripts/requirements/python.txt
 	$(PYTHON) -m venv $(@D)
@@ -273,28 +310,25 @@ $(DEPS)/koffi/.stamp: examples/ffi/package.json examples/ffi/package-lock.json |
 	cd $(@D) && $(WITH_NODE) npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
 	touch $@
 
+# Makes the stamp's folder an environment with the packages in $(1).
+define CONDA_CREATE
+$(if $(CONDA),,$(error $(@D) needs $(1) from conda-forge: put micromamba, mamba or conda on PATH, or set CONDA))
+rm -rf $(@D)
+$(CONDA) create --quiet --yes --prefix $(@D) --override-channels --channel conda-forge $(1)
+touch $@
+endef
+
 $(DEPS)/node/.stamp:
-	$(if $(CONDA),,$(error put node and npm on PATH, or micromamba, mamba or conda to install them))
-	rm -rf $(@D)
-	$(CONDA) create --quiet --yes --prefix $(@D) --override-channels --channel conda-forge nodejs=22
-	touch $@
+	$(call CONDA_CREATE,nodejs=22)
 
 $(DEPS)/servers/.stamp:
-	$(if $(CONDA),,$(error the servers come from conda-forge: put micromamba, mamba or conda on PATH, or set CONDA))
-	rm -rf $(@D)
-	$(CONDA) create --quiet --yes --prefix $(@D) --override-channels --channel conda-forge valkey-server=9.1 \
-		seaweedfs=4.18 openssl
-	touch $@
+	$(call CONDA_CREATE,valkey-server=9.1.0 seaweedfs=4.18 openssl=3.6.5)
 
 $(DEPS)/peers/.stamp:
-	$(if $(CONDA),,$(error RocksDB and oneTBB come from conda-forge: put micromamba, mamba or conda on PATH, or set CONDA))
-	rm -rf $(@D)
-	$(CONDA) create --quiet --yes --prefix $(@D) --override-channels --channel conda-forge rocksdb=11.8 tbb-devel=2023.1
-	touch $@
+	$(call CONDA_CREATE,rocksdb=11.8 tbb-devel=2023.1)
 
 $(TORCH)/.stamp:
-	$(if $(CONDA),,$(error libtorch comes from conda-forge: put micromamba, mamba or conda on PATH, or set CONDA))
-	rm -rf $(@D)
-	$(CONDA) create --quiet --yes --prefix $(@D) --override-channels --channel conda-forge python=$(PYTHON_VERSION) \
-		pip pytorch-cpu
-	touch $@
+	$(call CONDA_CREATE,python=$(PYTHON_VERSION) pip=26.2.1 pytorch-cpu=2.13.0)
+
+$(JAX_PYTHON)/.stamp:
+	$(call CONDA_CREATE,python=$(JAX_PYTHON_VERSION) pip=26.2.1)

@@ -1,6 +1,9 @@
 """A JAX process that trains a small transformer. It says what it does on stdout, and compiles when stdin lets it."""
 
 import argparse
+import contextlib
+import functools
+import inspect
 import json
 import sys
 import threading
@@ -9,7 +12,8 @@ from types import SimpleNamespace
 
 import jax
 import numpy as np
-from jax._src import compiler, distributed
+from jax._src import compilation_cache, compiler, distributed
+from jax_support import COMPILE, GARBAGE, call_back
 
 import kilncache.jax
 
@@ -23,14 +27,14 @@ def say(line):
 
 
 def compile_when_told():
-    compile_and_load = compiler.backend_compile_and_load
+    compile_and_load = getattr(compiler, COMPILE)
 
     def gated(*args):
         say("compiling")
         sys.stdin.read()
         return compile_and_load(*args)
 
-    compiler.backend_compile_and_load = gated
+    setattr(compiler, COMPILE, gated)
 
 
 def say_when_waiting(cache, finished):
@@ -39,12 +43,26 @@ def say_when_waiting(cache, finished):
             return say("waiting")
 
 
-def pretend_to_span_processes():
-    """The devices look like those of two ranks, except to the key."""
-    compile_or_get, get_key = compiler.compile_or_get_cached, compiler._get_cache_key
-    ranks = np.array([SimpleNamespace(id=rank, process_index=rank) for rank in range(2)])
-    compiler.compile_or_get_cached = lambda backend, module, _, *args: compile_or_get(backend, module, ranks, *args)
-    compiler._get_cache_key = lambda *args, **kwargs: get_key(*args, **kwargs | {"devices": np.array(jax.devices())})
+@contextlib.contextmanager
+def pretending_to_span_processes():
+    """The devices look like those of two ranks to the hook that the block installs, and real to JAX behind it."""
+    ranks = [SimpleNamespace(id=rank, process_index=rank) for rank in range(2)]
+    own = compiler.compile_or_get_cached
+    signature = inspect.signature(own)
+    name, fake = ("devices", np.array(ranks)) if "devices" in signature.parameters else ("executable_devices", ranks)
+    real = []
+
+    def swap_devices(function, swap):
+        @functools.wraps(own)
+        def swapped(*args, **kwargs):
+            arguments = signature.bind(*args, **kwargs).arguments
+            return function(**arguments | {name: swap(arguments[name])})
+
+        compiler.compile_or_get_cached = swapped
+
+    swap_devices(own, lambda _: real.pop())
+    yield
+    swap_devices(compiler.compile_or_get_cached, lambda devices: real.append(devices) or fake)
 
 
 def main():
@@ -53,6 +71,8 @@ def main():
     parser.add_argument("--rank", type=int, default=0)
     parser.add_argument("--spanning", action="store_true")
     parser.add_argument("--multiprocess-wait", action="store_true")
+    parser.add_argument("--store-garbage", action="store_true")
+    parser.add_argument("--call-back", type=int, help="run a program with host callbacks instead")
     options = parser.parse_args()
 
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
@@ -64,9 +84,12 @@ def main():
 
     # As in a job that has set JAX's own directory to the same place.
     jax.config.update("jax_compilation_cache_dir", options.store)
-    cache = kilncache.jax.enable(options.store, multiprocess_wait=options.multiprocess_wait)
-    if options.spanning:
-        pretend_to_span_processes()
+    with pretending_to_span_processes() if options.spanning else contextlib.nullcontext():
+        cache = kilncache.jax.enable(options.store, multiprocess_wait=options.multiprocess_wait)
+    if options.call_back is not None:
+        return say(json.dumps({"results": call_back(options.call_back)}))
+    if options.store_garbage:
+        compilation_cache.combine_executable_and_time = lambda *_: GARBAGE
     finished = threading.Event()
     watcher = threading.Thread(target=say_when_waiting, args=(cache, finished))
     watcher.start()

@@ -1,10 +1,16 @@
 """What kilncache.jax does inside one process."""
 
+import inspect
+import os
+import re
+
 import jax
 import jax.numpy as jnp
+import jaxlib
 import numpy as np
 import pytest
 from jax._src import compilation_cache, compiler
+from jax_support import COMPILE, GARBAGE, STORES_CALLBACKS, VERSION, call_back
 
 import kilncache
 import kilncache.jax
@@ -48,9 +54,21 @@ def snapshot():
 
 def store_an_entry_that_does_not_load(store, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(compilation_cache, "combine_executable_and_time", lambda *_: b"\0\0\0\0no executable")
+        patch.setattr(compilation_cache, "combine_executable_and_time", lambda *_: GARBAGE)
         kilncache.jax.enable(store)
         run()
+
+
+def out_of_memory(*_):
+    raise MemoryError("in XLA")
+
+
+def stored(store):
+    return {file: file.read_bytes() for file in store.rglob("*.kiln")}
+
+
+def test_the_jax_under_test_is_the_one_that_was_asked_for():
+    assert jax.__version__ == jaxlib.__version__ == os.environ.get("KILN_TEST_JAX_VERSION", jax.__version__)
 
 
 def test_it_can_be_enabled_after_arrays_were_made(tmp_path):
@@ -93,7 +111,7 @@ def test_an_entry_that_jax_cannot_load_is_rejected(tmp_path, monkeypatch, read_o
     with pytest.warns(UserWarning, match="Error reading persistent compilation cache") as caught:
         run()
     assert len(caught) == 1
-    assert counts(cache) == (0 if read_only else 1, 1, 1)
+    assert counts(cache) == (0 if read_only else 1, 0, 1)
     if not read_only:
         cache = kilncache.jax.enable(tmp_path)
         run()
@@ -107,16 +125,69 @@ def test_an_entry_is_rejected_also_when_jax_raises_cache_errors(tmp_path, monkey
     with pytest.raises(jax.errors.JaxRuntimeError):
         run()
     run()
-    assert counts(cache) == (1, 1, 1)
+    assert counts(cache) == (1, 0, 1)
+
+
+@pytest.mark.filterwarnings("ignore:Error reading persistent compilation cache")
+@pytest.mark.parametrize("in_memory", [False, True])
+@pytest.mark.parametrize("then", ["raises", "cannot compile", "stores nothing"])
+def test_a_reader_that_is_out_of_memory_leaves_the_entry_to_the_others(tmp_path, monkeypatch, in_memory, then):
+    kilncache.jax.enable(tmp_path)
+    run()
+    before = stored(tmp_path)
+    if not in_memory:
+        kilncache.jax.enable(tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(compilation_cache, "decompress_executable", out_of_memory)
+        if then == "stores nothing":
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 10**9)
+            run()
+        else:
+            if then == "raises":
+                jax.config.update("jax_raise_persistent_cache_errors", True)
+            else:
+                patch.setattr(compiler, COMPILE, out_of_memory)
+            with pytest.raises(MemoryError):
+                run()
+    assert before and stored(tmp_path) == before
+    cache = kilncache.jax.enable(tmp_path)
+    run()
+    assert counts(cache) == (0, 1, 0)
+
+
+def test_an_interrupted_load_leaves_the_entry_and_frees_the_key(tmp_path, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    kilncache.jax.enable(tmp_path)
+    run()
+    cache = kilncache.jax.enable(tmp_path)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(compilation_cache, "decompress_executable", interrupt)
+        run()
+    run()
+    assert counts(cache) == (0, 1, 0)
+
+
+def test_an_entry_that_does_not_load_is_replaced_also_after_a_profile_guided_probe_read_it(tmp_path, monkeypatch):
+    def probe_first(call):
+        assert compiler._is_executable_in_cache(call.arguments["backend"], call.arguments["cache_key"])
+        return call.proceed()
+
+    store_an_entry_that_does_not_load(tmp_path, monkeypatch)
+    kilncache.jax.enable(tmp_path)
+    kilncache.jax._replace(compiler, "_cache_read", probe_first)
+    with pytest.warns(UserWarning, match="Error reading persistent compilation cache"):
+        run()
+    cache = kilncache.jax.enable(tmp_path)
+    run()
+    assert counts(cache) == (0, 1, 0)
 
 
 def test_a_failed_compile_keeps_its_exception_and_frees_the_key(tmp_path, monkeypatch):
-    def fail(*_):
-        raise MemoryError("in XLA")
-
     cache = kilncache.jax.enable(tmp_path)
     with monkeypatch.context() as patch, pytest.raises(MemoryError, match="in XLA"):
-        patch.setattr(compiler, "backend_compile_and_load", fail)
+        patch.setattr(compiler, COMPILE, out_of_memory)
         run()
     run()
     assert counts(cache) == (1, 0, 0)
@@ -146,10 +217,31 @@ def test_what_jax_finds_too_small_is_not_stored_and_frees_the_key(tmp_path, flag
     assert counts(cache) == (1, 0, 0)
 
 
-def test_a_program_with_a_host_callback_is_not_stored_or_claimed(tmp_path):
+def test_a_program_runs_its_own_host_callbacks_and_is_claimed_and_stored_only_if_jax_can_load_it(tmp_path):
     cache = kilncache.jax.enable(tmp_path)
-    run(lambda x: jax.pure_callback(lambda x: np.asarray(x) + 4, x, x))
-    assert (cache.stats().misses, cache.stats().store_writes) == (0, 0)
+    assert (call_back(2), call_back(5)) == ([6, 4], [30, 25])
+    stats = cache.stats()
+    assert (stats.misses, stats.store_writes, stats.hits) == ((1, 1, 1) if STORES_CALLBACKS else (0, 0, 0))
+
+
+def test_a_new_parameter_of_a_function_that_is_only_wrapped_reaches_it(tmp_path, monkeypatch):
+    own, seen = compiler.compile_or_get_cached, []
+
+    def newer(*args, novelty):
+        seen.append(novelty)
+        # Under the names that `enable` looks for.
+        assert compiler._cache_read and compiler._compile_and_write_cache
+        return own(*args)
+
+    signature = inspect.signature(own)
+    novelty = inspect.Parameter("novelty", inspect.Parameter.KEYWORD_ONLY)
+    newer.__signature__ = signature.replace(parameters=[*signature.parameters.values(), novelty])
+    monkeypatch.setattr(compiler, "compile_or_get_cached", newer)
+    cache = kilncache.jax.enable(tmp_path)
+    hooked = compiler.compile_or_get_cached
+    monkeypatch.setattr(compiler, "compile_or_get_cached", lambda *args: hooked(*args, novelty=1))
+    run()
+    assert (seen, counts(cache)) == ([1], (1, 0, 0))
 
 
 def test_jax_s_size_limit_is_the_budget(tmp_path):
@@ -168,7 +260,13 @@ def test_jax_s_size_limit_is_the_budget(tmp_path):
     ("module", "name", "replacement", "message"),
     [
         (compiler, "_cache_write", None, "has no function jax._src.compiler._cache_write"),
-        (compiler, "_cache_read", lambda key: None, r"_cache_read takes \(key\)"),
+        (compiler, "_cache_read", lambda key: None, r"_cache_read takes \(key\), without cache_key"),
+        (
+            compiler,
+            "_cache_write",
+            lambda cache_key, compile_time_secs, module_name, backend, executable, is_portable: None,
+            "is_portable is new",
+        ),
         (
             compilation_cache,
             "get_executable_and_time",
@@ -185,8 +283,11 @@ def test_other_internals_are_a_clear_error_and_nothing_changes(
     else:
         monkeypatch.setattr(module, name, replacement)
     before = snapshot()
-    with pytest.raises(kilncache.jax.UnsupportedJaxError, match=f"{message}.*Install jax=={jax.__version__}"):
+    with pytest.raises(kilncache.jax.UnsupportedJaxError, match=message) as caught:
         kilncache.jax.enable(tmp_path / "store")
+    advice = re.search(r"Install 'jax>=(.+),<=(.+?)'", str(caught.value))
+    oldest, newest = (tuple(map(int, version.split("."))) for version in advice.groups())
+    assert oldest <= VERSION <= newest
     assert snapshot() == before
     assert not list(tmp_path.iterdir())
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from jax_support import STORES_CALLBACKS
 
 
 class Worker:
@@ -68,12 +69,25 @@ def finish_all(workers):
     return [worker.finish() for worker in workers]
 
 
-def test_four_processes_compile_once_and_give_the_loss_that_jax_gives(start, loss):
+def test_four_processes_compile_once_a_restart_compiles_nothing_and_all_give_the_loss_that_jax_gives(start, loss):
     workers = [start() for _ in range(4)]
     assert sorted(worker.state() for worker in workers) == ["compiling", "waiting", "waiting", "waiting"]
     results = finish_all(workers)
     assert sum(result.compiles for result in results) == 1
     assert {result.loss for result in results} == {loss}
+    assert start().finish() == SimpleNamespace(compiles=0, rejections=0, loss=loss)
+
+
+def test_a_second_process_runs_its_own_host_callbacks(start):
+    assert start("--call-back=2").finish() == SimpleNamespace(compiles=1, results=[6, 4])
+    assert start("--call-back=5").finish() == SimpleNamespace(compiles=0 if STORES_CALLBACKS else 1, results=[30, 25])
+
+
+def test_one_process_replaces_an_entry_that_jax_cannot_load(start, loss):
+    start("--store-garbage").finish()
+    workers = [start() for _ in range(2)]
+    assert sorted(worker.state() for worker in workers) == ["compiling", "waiting"]
+    assert sorted((result.compiles, result.loss) for result in finish_all(workers)) == [(0, loss), (1, loss)]
 
 
 def test_one_waiter_takes_over_from_a_killed_builder_whatever_its_rank(start, loss):
