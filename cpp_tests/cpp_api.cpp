@@ -141,3 +141,26 @@ TEST(every_form_of_text_is_the_same_key_and_a_null_pointer_is_none) {
   CHECK_EQ(f.id_of(std::string_view("keys", 3)), 1);
   CHECK_EQ(error_of([&] { f.id_of(static_cast<const char*>(nullptr)); }).status(), KILN_INVALID_ARGUMENT);
 }
+
+TEST(a_setting_that_c_would_cut_at_a_nul_is_refused_by_name) {
+  const auto check_refused = [](const char* setting, const std::function<void()>& use) {
+    const kiln::Error error = error_of(use);
+    CHECK_EQ(error.status(), KILN_INVALID_ARGUMENT);
+    CHECK_CONTAINS(error.what(), std::string(setting) + " contains a NUL");
+  };
+  for (const std::string& text : {std::string("a\0b", 3), std::string("\0b", 2), std::string("a\0", 2)}) {
+    kiln::StoreOptions signing;
+    signing.secret = text;
+    check_refused("name", [&] { const kiln::Cache<int> cache(kiln::Options{text, "compat"}); });
+    check_refused("compat", [&] { const kiln::Cache<int> cache(kiln::Options{"name", text}); });
+    check_refused("location", [&] { const kiln::Store store(text); });
+    check_refused("secret", [&] { const kiln::Store store("store", signing); });
+    check_refused("field", [&] { kiln::to_string(kiln::Key().add(text, 1)); });
+  }
+}
+
+TEST(the_reason_for_a_failed_build_goes_on_after_a_nul) {
+  kiln::Cache<int> cache;
+  const auto build = []() -> std::unique_ptr<int> { return kiln::build_failed(std::string("log\0cause", 9)); };
+  CHECK_CONTAINS(error_of([&] { cache.get_or_create("k", build); }).what(), "log cause");
+}

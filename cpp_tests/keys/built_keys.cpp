@@ -1,6 +1,7 @@
 // The key builder, through its C++ face.
 
 #include <cstdint>
+#include <filesystem>
 #include <limits>
 #include <map>
 #include <optional>
@@ -25,6 +26,21 @@ struct Tensor {
 };
 
 void kiln_key_fields(Key& key, const Tensor& tensor) { key.add("shape", tensor.shape).add("type", tensor.type); }
+
+struct Tree : std::vector<Tree> {};
+
+/// Its items are itself, as those of a JSON library's scalars are.
+struct Mirror {
+  [[nodiscard]] const Mirror* begin() const { return this; }
+  [[nodiscard]] const Mirror* end() const { return this + 1; }
+};
+
+struct Fork {
+  const Fork* left;
+  const Fork* right;
+};
+
+void kiln_key_fields(Key& key, const Fork& fork) { key.add("left", *fork.left).add("right", *fork.right); }
 
 std::string bytes_of(kiln::KeyView key) { return {static_cast<const char*>(key.data), key.size}; }
 
@@ -138,6 +154,37 @@ TEST(nesting_deeper_than_64_is_an_error) {
   CHECK_CONTAINS(to_string(key), "{inner: {}}");
   nest(key.reset(), 65);
   check_spoiled(key, KILN_LIMIT_EXCEEDED, "64");
+}
+
+TEST(a_path_is_its_text) {
+  using std::filesystem::path;
+  for (const char* text : {"add.cu", "/", "kernels/add.cu", "kernels//add.cu/", "\xff"}) {
+    CHECK_EQ(field(path(text)), field(text));
+  }
+  CHECK_EQ(field(path()), field(std::vector<int>()));
+  CHECK_EQ(to_string(Key().add("x", std::map<path, std::optional<path>>{{"a/b", "c"}})), R"({x: [["a/b", "c"]]})");
+}
+
+TEST(a_range_of_its_own_type_is_nested_lists) {
+  Tree tree;
+  tree.resize(2);
+  tree[1].resize(1);
+  CHECK_EQ(field(tree), field(std::tuple(std::tuple(), std::vector<std::tuple<>>(1))));
+}
+
+TEST(a_value_that_holds_itself_is_an_error) {
+  check_spoiled(Key().add("x", Mirror()), KILN_LIMIT_EXCEEDED, "64");
+  const Fork fork{&fork, &fork};
+  check_spoiled(Key().add("x", fork), KILN_LIMIT_EXCEEDED, "64");
+}
+
+TEST(an_array_of_char_ends_at_its_first_nul_or_with_the_array) {
+  const struct {
+    char full[2];
+    char padded[4];
+  } text{{'a', 'b'}, {'c', '\0', 'd', '\0'}};
+  CHECK_EQ(field(text.full), field(std::string("ab")));
+  CHECK_EQ(field(text.padded), field(std::string("c")));
 }
 
 TEST(a_mistake_spoils_the_key_until_it_is_reset) {

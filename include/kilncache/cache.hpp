@@ -58,6 +58,14 @@ class Cache {
   Cache() : Cache(Options{}) {}
 
   explicit Cache(const Options& options, Hooks<V> hooks = {}) {
+    if (detail::has_nul(options.name)) {
+      detail::check(detail::refuse("Options::name contains a NUL byte: leave it out"));
+      return;
+    }
+    if (detail::has_nul(options.compat)) {
+      detail::check(detail::refuse("Options::compat contains a NUL byte: write binary parts in hexadecimal"));
+      return;
+    }
     const kiln_value_type type = detail::value_type_of(std::move(hooks));
     kiln_options raw{};
     raw.struct_size = sizeof raw;

@@ -41,6 +41,9 @@ inline kiln_status refuse(const char* message) noexcept {
   return KILN_INVALID_ARGUMENT;
 }
 
+/// Whether the C API would see only the start of `text`, and so take two texts for one.
+inline bool has_nul(const std::string& text) noexcept { return text.find('\0') != std::string::npos; }
+
 inline namespace KILN_ERROR_MODE {
 
 /// Throws for a failure where there are exceptions; otherwise hands the status back.

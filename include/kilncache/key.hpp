@@ -48,6 +48,10 @@ template <class T>
 using IfUnordered = typename T::hasher;
 template <class T>
 using IfRange = decltype(std::begin(std::declval<const T&>()));
+/// Known by its shape, since <filesystem> is slow to include. Boost's path has the same.
+template <class T>
+using IfPath = std::enable_if_t<std::is_same_v<decltype(std::declval<const T&>().native()), const std::string&> &&
+                                std::is_same_v<decltype(std::declval<const T&>().filename()), T>>;
 template <class T>
 using IfTuple = decltype(std::tuple_size<T>::value);
 
@@ -59,8 +63,8 @@ inline namespace KILN_ERROR_MODE {
 ///
 ///   key.reset().add("shape", {8, 128}).add("dtype", "f32").digest("ir", text);
 ///
-/// A value is a bool, an integer, an enum, a float, text, Bytes or `none`; an optional, range or tuple of values; a map
-/// from std::string to values; or a T with a `void kiln_key_fields(kiln::Key&, const T&)` in its own namespace.
+/// A value is a bool, an integer, an enum, a float, text, a path, Bytes or `none`; an optional, range or tuple of
+/// values; a map from std::string to values; or a T with a `void kiln_key_fields(kiln::Key&, const T&)` beside it.
 /// A kiln_tensor adds its signature. A kiln_tensor_state adds its state, which means something in this process only.
 ///
 /// A mistake, such as a name given twice, spoils the key until reset(), and is reported when the key is used. One
@@ -72,7 +76,7 @@ class Key {
    public:
     // NOLINTBEGIN(google-explicit-constructor): text is a name as it stands.
     Name(const char* text) noexcept : text_(text) {}
-    Name(const std::string& text) noexcept : text_(text.c_str()), is_cut_(text.find('\0') != std::string::npos) {}
+    Name(const std::string& text) noexcept : text_(text.c_str()), is_cut_(detail::has_nul(text)) {}
     // NOLINTEND(google-explicit-constructor)
 
    private:
@@ -167,7 +171,6 @@ class Key {
   template <class T>
   using IfHooked = decltype(kiln_key_fields(std::declval<Key&>(), std::declval<const T&>()));
 
-  /// The C API would end a name at its first NUL, and so take two names for one.
   const char* checked(Name name) noexcept {
     has_cut_name_ = has_cut_name_ || name.is_cut_;
     return name.text_;
@@ -192,10 +195,18 @@ class Key {
     return *this;
   }
 
+  /// Fills a list or a map only if it could be begun, so the limit on depth ends the walk of a value that holds itself.
+  template <class Fill>
+  void descend(kiln_status begun, Fill&& fill) {
+    if (begun == KILN_OK) {
+      end_after(fill);
+    }
+  }
+
   template <class T>
   void write(const char* name, const T& value) {
     if constexpr (detail::kDetected<IfHooked, T>) {
-      map(name, [&] { kiln_key_fields(*this, value); });
+      descend(kiln_key_begin_map(handle(), name), [&] { kiln_key_fields(*this, value); });
     } else if constexpr (std::is_arithmetic_v<T>) {
       write_number(name, value);
     } else if constexpr (std::is_enum_v<T>) {
@@ -208,9 +219,15 @@ class Key {
       kiln_key_add_tensor_signature(handle(), name, &value);
     } else if constexpr (std::is_same_v<T, kiln_tensor_state>) {
       kiln_key_add_tensor_state(handle(), name, &value);
+    } else if constexpr (std::is_same_v<std::remove_extent_t<T>, char> && std::extent_v<T> != 0) {
+      const std::string_view array(value, std::extent_v<T>);  // A full one has no NUL to stop at.
+      write(name, array.substr(0, array.find('\0')));
     } else if constexpr (std::is_convertible_v<const T&, std::string_view>) {
       const KeyView text(value);
       kiln_key_add_string(handle(), name, static_cast<const char*>(text.data), text.size);
+    } else if constexpr (detail::kDetected<detail::IfPath, T>) {
+      // Stores hold keys in which the empty path is an empty list.
+      value.empty() ? write(name, std::tuple<>()) : write(name, value.native());
     } else if constexpr (detail::kDetected<detail::IfOptional, T>) {
       value ? write(name, *value) : write(name, none);
     } else {
@@ -225,6 +242,9 @@ class Key {
       kiln_key_add_bool(handle(), name, value);
     } else if constexpr (std::is_floating_point_v<T>) {
       kiln_key_add_float(handle(), name, static_cast<double>(value));
+    } else if constexpr (std::is_same_v<T, char> || std::is_same_v<T, wchar_t>) {
+      // Their sign is the platform's choice. A key takes that of x86-64 everywhere.
+      write_number(name, static_cast<std::conditional_t<std::is_same_v<T, char>, std::int8_t, std::int32_t>>(value));
     } else if constexpr (std::is_signed_v<T>) {
       kiln_key_add_int(handle(), name, value);
     } else {
@@ -235,7 +255,7 @@ class Key {
   template <class T>
   void write_collection(const char* name, const T& values) {
     if constexpr (detail::kDetected<detail::IfNamedMap, T>) {
-      map(name, [&] {
+      descend(kiln_key_begin_map(handle(), name), [&] {
         for (const auto& field : values) {
           add(field.first, field.second);
         }
@@ -243,14 +263,15 @@ class Key {
     } else if constexpr (detail::kDetected<detail::IfRange, T>) {
       static_assert(!detail::kDetected<detail::IfUnordered, T>,
                     "equal unordered containers may differ in order: sort it");
-      list(name, [&] {
+      descend(kiln_key_begin_list(handle(), name), [&] {
         for (const auto& value : values) {
           item(value);
         }
       });
     } else {
       static_assert(detail::kDetected<detail::IfTuple, T>, "define kiln_key_fields(kiln::Key&, const T&) beside T");
-      list(name, [&] { std::apply([&](const auto&... parts) { (item(parts), ...); }, values); });
+      descend(kiln_key_begin_list(handle(), name),
+              [&] { std::apply([&](const auto&... parts) { (item(parts), ...); }, values); });
     }
   }
 

@@ -54,7 +54,7 @@ class Store {
  public:
   /// Fails only for a malformed location. One that is unreachable or unwritable opens, warns once and is skipped.
   explicit Store(const std::string& location, const StoreOptions& options = {}) {
-    if (location.find('\0') == std::string::npos) {
+    if (!detail::has_nul(location)) {
       open(location.c_str(), options);
     } else {
       detail::check(detail::refuse("the location contains a NUL byte"));
@@ -82,7 +82,7 @@ class Store {
   Store() = default;
 
   void open(const char* location, const StoreOptions& options) {
-    if (options.secret && options.secret->find('\0') != std::string::npos) {
+    if (options.secret && detail::has_nul(*options.secret)) {
       detail::check(detail::refuse("the secret contains a NUL byte: pass it in hexadecimal or base64"));
       return;
     }

@@ -3,6 +3,7 @@
 
 #include <kilncache.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -19,7 +20,8 @@
 namespace kiln {
 
 /// How a builder that returns std::unique_ptr<V> fails without throwing: `return kiln::build_failed("why");`.
-inline std::nullptr_t build_failed(const std::string& message) noexcept {
+inline std::nullptr_t build_failed(std::string message) noexcept {
+  std::replace(message.begin(), message.end(), '\0', ' ');  // The C API would drop all that follows one.
   kiln_set_last_error(message.c_str());
   return nullptr;
 }

@@ -1,21 +1,25 @@
-"""TorchRef's `ParameterFingerprint` and `CachedForwardMixin`. docs/from-torchref.md is the manual."""
+"""What `torchref.utils.caching` offers, under the same names. docs/from-torchref.md is the manual."""
 
 from __future__ import annotations
 
+import contextlib
 import enum
+import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 from torch.nn.modules.module import _has_any_global_hook
+from torch.overrides import _get_current_function_mode_stack
 from torch.utils import _pytree as pytree
+from torch.utils._device import DeviceContext
 
 from . import Cache, Fingerprint
 from ._torch_state import has_state, state_of
 
-__all__ = ["CachedForwardMixin", "ParameterFingerprint", "forward_cache", "state_of"]
+__all__ = ["CachedForwardMixin", "ParameterFingerprint", "forward_cache", "no_caching", "state_of"]
 
 _SCALARS = (type(None), bool, int, float, str, bytes)
 _NAMED_BY_REPR = (complex, torch.dtype, torch.device, torch.Size)
@@ -45,6 +49,23 @@ class _Uncacheable(Exception):
     """The call depends on something that a key cannot hold."""
 
 
+class _Reads(threading.local):
+    #: While a `_fingerprint_state` runs, the outputs of the cached modules that it has called.
+    outputs: list[object] | None = None
+
+
+_reads = _Reads()
+
+
+@contextlib.contextmanager
+def _outputs_go_to(outputs: list[object] | None) -> Iterator[None]:
+    outer, _reads.outputs = _reads.outputs, outputs
+    try:
+        yield
+    finally:
+        _reads.outputs = outer
+
+
 class _Call:
     """The key of one call of a module."""
 
@@ -52,6 +73,7 @@ class _Call:
         #: The objects whose `id` is in the key.
         self.named: list[object] = []
         self.devices = {torch.device("cpu")}
+        default_device = self._default_device()  # First, so that no mode sees the calls that make the key.
         self.key = {
             "modules": {name or ".": self._module(each) for name, each in module.named_modules(remove_duplicate=False)},
             "args": tuple(map(self._argument, args)),
@@ -60,6 +82,7 @@ class _Call:
             # Each thread's backward pass frees the graph, so threads cannot share one.
             "thread": threading.get_ident() if torch.is_grad_enabled() else None,
             "default_dtype": str(torch.get_default_dtype()),
+            "default_device": default_device,
             "autocast": {
                 device.type: str(torch.get_autocast_dtype(device.type))
                 for device in self.devices
@@ -73,6 +96,22 @@ class _Call:
             for device in self.devices
         )
         return [bytes(state.tolist()) for state in states]
+
+    def _default_device(self) -> str:
+        """`set_default_device` and `with torch.device` are function modes. What any other mode does is unknown."""
+        modes = _get_current_function_mode_stack()
+        if not modes:
+            return "cpu"
+        if any(type(mode) is not DeviceContext for mode in modes):
+            raise _Uncacheable
+        try:
+            probe = torch.empty(0)  # Says which device a plain "cuda" means at this moment.
+        except (AssertionError, RuntimeError):  # There is no such device, which `forward` may never notice.
+            raise _Uncacheable from None
+        if not has_state(probe):
+            raise _Uncacheable
+        self.devices.add(probe.device)
+        return str(probe.device)
 
     def _identity(self, value: object) -> int:
         self.named.append(value)
@@ -93,13 +132,24 @@ class _Call:
         if hooked or (module.training and module._buffers.get("running_mean") is not None):
             raise _Uncacheable
         tensors = {**module._parameters, **module._buffers}
-        return {
+        fields: dict[str, object] = {
             "id": self._identity(module),
             "training": module.training,
             "tensors": {name: self._tensor(tensor) for name, tensor in tensors.items() if tensor is not None},
-            # The graph of a cached submodule is part of this one, and may be freed through another output.
-            "resets": _slot_of(module).resets if isinstance(module, CachedForwardMixin) else None,
         }
+        if isinstance(module, CachedForwardMixin):
+            # The graph of a cached submodule is part of this one, and may be freed through another output.
+            fields["resets"] = _slot_of(module).resets
+            if getattr(module._fingerprint_state, "__func__", None) is not CachedForwardMixin._fingerprint_state:
+                fields.update(self._extra_state(module))
+        return fields
+
+    def _extra_state(self, module: CachedForwardMixin) -> dict[str, object]:
+        # TorchRef's modules name another module's output by its address, which the next output may have as well.
+        outputs: list[object] = []
+        with _outputs_go_to(outputs):
+            state = module._fingerprint_state()
+        return {"state": self._argument(state), "reads": tuple(map(self._argument, outputs))}
 
     def _argument(self, value: Any) -> object:
         if isinstance(value, torch.Tensor):
@@ -164,6 +214,7 @@ class _Slot:
     def __init__(self) -> None:
         self.owner = forward_cache.new_owner(max_entries=1)
         self.resets = 0
+        self.last: Callable[[], _Output | None] = lambda: None
 
     def reset(self) -> None:
         self.resets += 1
@@ -189,7 +240,7 @@ class _Slot:
                 output = _Output(result, call, self)
                 if output.can_be_kept() and call.random_state() == before:
                     self.reset_on_backward(output.tensors)
-                    ticket.publish(output)
+                    self.last = weakref.ref(ticket.publish(output))
                 else:
                     self.reset()
                 return result
@@ -223,12 +274,52 @@ def _is_observed() -> bool:
     )
 
 
+# A token for each open block, so that the blocks of several threads may end in any order.
+_no_caching_blocks: set[object] = set()
+
+
+@contextlib.contextmanager
+def no_caching() -> Iterator[None]:
+    """While the block lasts, each cached module that any thread calls runs, and drops its last output."""
+    with contextlib.ExitStack() as on_exit:
+        _no_caching_blocks.add(on_exit)
+        on_exit.callback(_no_caching_blocks.remove, on_exit)
+        if (setting := _torchref_setting()) is not None and setting.value:
+            setting.value = False
+            on_exit.callback(setattr, setting, "value", True)
+        yield
+
+
+def _torchref_setting() -> Any:
+    """Where TorchRef is loaded, the switch behind its own `no_caching()` and `TORCHREF_CACHING`."""
+    return getattr(sys.modules.get("torchref.config"), "caching", None)
+
+
+def _is_switched_off() -> bool:
+    setting = _torchref_setting()
+    return bool(_no_caching_blocks) or (setting is not None and not setting.value)
+
+
+def _serve(module: torch.nn.Module, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    slot = _slot_of(module)
+    # An output of inference mode has no version, so a caller could change it unseen.
+    if not (_is_switched_off() or torch.is_inference_mode_enabled() or _is_observed()):
+        try:
+            call = _Call(module, args, kwargs)
+        except _Uncacheable:
+            pass
+        else:
+            return slot.get_or_compute(call, lambda: run(*args, **kwargs))
+    slot.reset()
+    return run(*args, **kwargs)
+
+
 class CachedForwardMixin:
     """Returns a module's last output, graph and all, while its parameters, buffers, inputs and modes are unchanged.
 
     List it before `nn.Module`. A backward pass through the output drops it. A call that could not be repeated exactly,
-    such as one that draws random numbers, runs each time. Writes through `.data` or NumPy, and changes of plain
-    attributes, are not seen: call `reset_forward_cache()` after them.
+    such as one that draws random numbers, runs each time. Writes through `.data` or NumPy are not seen: call
+    `reset_forward_cache()` after them. Plain attributes are seen only if `_fingerprint_state` returns them.
     """
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -243,17 +334,25 @@ class CachedForwardMixin:
             return run(*args, **kwargs)
         if recalc:
             self.reset_forward_cache()
-        slot = _slot_of(self)
-        # An output of inference mode has no version, so a caller could change it unseen.
-        if not torch.is_inference_mode_enabled() and not _is_observed():
-            try:
-                call = _Call(self, args, kwargs)
-            except _Uncacheable:
-                pass
-            else:
-                return slot.get_or_compute(call, lambda: run(*args, **kwargs))
-        slot.reset()
-        return run(*args, **kwargs)
+        if (outputs := _reads.outputs) is None:
+            return _serve(self, run, args, kwargs)
+        with _outputs_go_to(None):  # The modules that this one calls are behind its own key.
+            output = _serve(self, run, args, kwargs)
+        outputs.append(output)
+        return output
+
+    def _fingerprint_state(self) -> tuple[Any, ...]:
+        """Override it to add what else `forward` reads: `(*super()._fingerprint_state(), self.scale)`.
+
+        The items may be whatever an argument may be. Parameters and buffers are in the key without it.
+        """
+        return ()
+
+    @property
+    def _fwd_cached_output(self) -> Any:
+        """The output that is kept, or None. TorchRef's tests look for it under this name."""
+        output = _slot_of(self).last()
+        return None if output is None else pytree.tree_unflatten(output.leaves, output.structure)
 
     def reset_forward_cache(self: Any) -> None:
         """Drops the last output of this module and of its submodules."""

@@ -1,5 +1,6 @@
 """What the mixin keeps, and for how long."""
 
+import contextlib
 import copy
 import gc
 import io
@@ -16,12 +17,26 @@ import torch
 from modules import Cached, batch
 from torch import nn
 
-from kilncache.torch import CachedForwardMixin, forward_cache
+from kilncache.torch import CachedForwardMixin, forward_cache, no_caching
 
 
 class Echo(CachedForwardMixin, nn.Module):
     def forward(self, *args, **kwargs):
         return repr((args, kwargs))
+
+
+class Scaled(CachedForwardMixin, nn.Module):
+    scale = 1.0
+
+    def _fingerprint_state(self):
+        return super()._fingerprint_state() + (self.scale,)
+
+    def forward(self, x):
+        return x * torch.as_tensor(self.scale)
+
+
+class Chain(CachedForwardMixin, nn.Sequential):
+    pass
 
 
 def test_a_hit_is_the_same_tensor_with_its_graph():
@@ -154,3 +169,99 @@ assert forward_cache.stats().verify_mismatches == 1
 def test_the_wrong_order_of_bases_is_refused():
     with pytest.raises(TypeError, match="before nn.Module"):
         type("Wrong", (nn.Linear, CachedForwardMixin), {})
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_what_fingerprint_state_returns_is_in_the_key(nested):
+    scaled, x = Scaled(), torch.ones(1)
+    module = Chain(scaled) if nested else scaled
+    for scaled.scale in (2.0, 3, [4.0], torch.tensor(5.0)):
+        assert module(x).item() == torch.as_tensor(scaled.scale).item()
+        assert module(x) is module(x)
+    scaled.scale.add_(1)
+    assert module(x).item() == 6
+
+
+def test_state_that_a_key_cannot_hold_makes_each_call_run():
+    module, x = Scaled(), torch.ones(1)
+    module.scale = np.ones(1)
+    module(x)
+    module.scale += 1
+    assert module(x).item() == 2
+
+
+def test_an_output_that_fingerprint_state_reads_is_told_from_its_successor():
+    source, x = Cached(), batch()
+
+    class Follower(CachedForwardMixin, nn.Module):
+        def _fingerprint_state(self):
+            return (source(x)._version,)  # The same for each output, as a recycled address is.
+
+        def forward(self):
+            return source(x) + 1
+
+    follower = Follower()
+    assert follower() is follower()
+    x.add_(1)
+    assert torch.equal(follower(), source.forward(x) + 1)
+    source(x).sum().backward()
+    follower().sum().backward()  # Would fail on the graph that was just freed.
+
+
+def test_no_caching_runs_each_call_on_each_thread_and_drops_the_last_output():
+    module, x = Cached(), batch()
+    before = module(x)
+    with no_caching(), ThreadPoolExecutor(1) as pool:
+        assert module(x, recalc=False) is not module(x)
+        assert pool.submit(lambda: module(x) is not module(x)).result()
+    assert module(x) is not before
+    assert module(x) is module(x)
+
+
+def test_caching_is_back_once_the_last_block_has_ended_in_whatever_way():
+    module, x = Cached(), batch()
+    first = no_caching()
+    first.__enter__()
+    with pytest.raises(KeyError), no_caching():
+        first.__exit__(None, None, None)
+        assert module(x) is not module(x)
+        raise KeyError
+    assert module(x) is module(x)
+
+
+class NoTanh(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        return args[0] if func is torch.tanh else func(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("device_too", [False, True])
+def test_no_output_enters_or_leaves_a_function_mode(device_too):
+    module, x = Cached(), batch()
+    plain = module(x)
+    with NoTanh(), torch.device("cpu") if device_too else contextlib.nullcontext():
+        assert not torch.equal(module(x), plain)
+        assert module(x) is not module(x)
+    assert torch.equal(module(x), plain)
+
+
+class Ones(CachedForwardMixin, nn.Module):
+    def forward(self):
+        return torch.ones(1)
+
+
+def test_the_default_device_is_followed_and_does_not_end_caching():
+    module = Ones()
+    torch.set_default_device("cpu")
+    try:
+        assert module() is module()
+        with torch.device("meta"):
+            assert module().is_meta
+        assert module().is_cpu
+        assert module() is module()
+    finally:
+        torch.set_default_device(None)
+
+
+def test_a_default_device_that_is_absent_matters_only_to_a_forward_that_uses_it():
+    with torch.device("cuda:99"):
+        assert Echo()(1) == "((1,), {})"
