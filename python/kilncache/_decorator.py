@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import collections
+import dataclasses
 import functools
 import inspect
+import io
+import operator
 import types
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from ._cache import Cache
+from ._closures import Identity
+from ._framework_keys import derives
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
+
+_PLAIN = (int, float, str, bytes)
 
 
 class CachedFunction(Generic[P, R]):
@@ -22,24 +30,38 @@ class CachedFunction(Generic[P, R]):
 
     def __init__(self, fn: Callable[P, R], cache: Cache[Any] | None, options: dict[str, Any]) -> None:
         if inspect.iscoroutinefunction(fn) or inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
-            raise TypeError(f"the result of {fn!r} can be used only once, so it cannot be cached")
+            raise TypeError(f"the result of {fn!r} can be used only once, so it cannot be cached: return a tuple")
         functools.update_wrapper(self, fn)
         self._fn = fn
         self._signature = inspect.signature(fn, follow_wrapped=False)
-        name = f"{getattr(fn, '__module__', '')}.{getattr(fn, '__qualname__', type(fn).__qualname__)}"
-        # Where many callables may have this name, only the object itself tells them apart.
-        named = inspect.isfunction(fn) and "<lambda>" not in name and (cache is None or "<locals>" not in name)
-        self._identity = name if named else fn
+        self._defaults = _defaults(fn)
+        self._name = name = f"{getattr(fn, '__module__', '')}.{getattr(fn, '__qualname__', type(fn).__qualname__)}"
         self.cache: Cache[R] = Cache(**{"name": name, **options}) if cache is None else cache
+        scope = options.get("name"), options.get("compat")
+        self._identity = Identity(fn, name, shares_cache=cache is not None, scope=scope)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return self.cache.get_or_create(self.key(*args, **kwargs), lambda: self._fn(*args, **kwargs))
+        return self.cache.get_or_create(self.key(*args, **kwargs), lambda: self._reusable(self._fn(*args, **kwargs)))
 
     def key(self, /, *args: P.args, **kwargs: P.kwargs) -> dict[str, object]:
         """The key of a call in `cache`: each argument by its parameter's name, with the defaults filled in."""
+        defaults = _defaults(self._fn)
+        if len(defaults) != len(self._defaults) or not all(map(operator.is_, defaults, self._defaults)):
+            self._signature, self._defaults = inspect.signature(self._fn, follow_wrapped=False), defaults
         bound = self._signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        return {"def": self._identity, **bound.arguments}  # No parameter can have the name of a keyword.
+        return self._identity.fields() | bound.arguments
+
+    def _reusable(self, result: R) -> R:
+        for part in _parts(result):
+            if _is_one_shot(part):
+                if isinstance(part, Coroutine):
+                    part.close()  # Or Python would warn that it was never awaited.
+                raise TypeError(
+                    f"the result of {self._name} {'is' if part is result else 'holds'} a {type(part).__qualname__}, "
+                    "which can be used only once, so it cannot be cached: return what it yields, as a tuple or as bytes"
+                )
+        return result
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> CachedFunction[P, R]: ...
@@ -55,6 +77,48 @@ class CachedFunction(Generic[P, R]):
         return self.__qualname__
 
 
+def _defaults(fn: Any) -> tuple[object, ...]:
+    """The objects to watch, since a function's defaults can be assigned."""
+    if type(fn) is not types.FunctionType:
+        return ()
+    return (fn.__defaults__, *fn.__kwdefaults__.values()) if fn.__kwdefaults__ else (fn.__defaults__,)
+
+
+def _parts(result: object) -> Iterator[object]:
+    """The result, and what its containers and dataclasses hold at any depth."""
+    seen, pending = {id(result): result}, [result]
+    while pending:
+        yield (part := pending.pop())
+        inside: Iterable[object] = ()
+        if isinstance(part, dict):
+            inside = part.values()
+        elif isinstance(part, tuple | list | set | frozenset | collections.deque):
+            inside = part
+        elif isinstance(part, types.SimpleNamespace):
+            inside = vars(part).values()
+        elif dataclasses.is_dataclass(type(part)):
+            inside = (getattr(part, field.name, None) for field in dataclasses.fields(part))  # type: ignore[arg-type]
+        new = {id(each): each for each in tuple(inside) if type(each) not in _PLAIN and id(each) not in seen}
+        seen |= new
+        pending += new.values()
+
+
+def _is_one_shot(value: object) -> bool:
+    if isinstance(value, io.IOBase):
+        return not value.closed and value.readable()
+    if isinstance(value, Iterator):
+        return iter(value) is value
+    if isinstance(value, AsyncIterator):
+        return aiter(value) is value
+    return isinstance(value, Coroutine) or derives(type(value), "contextlib", "_GeneratorContextManagerBase")
+
+
+def _decorate(fn: Any, cache: Cache[Any] | None, options: dict[str, Any]) -> Any:
+    if isinstance(fn, staticmethod | classmethod):
+        return type(fn)(_decorate(fn.__func__, cache, options))
+    return CachedFunction(fn, cache, options)
+
+
 @overload
 def cached(target: Callable[P, R], /, **options: Any) -> CachedFunction[P, R]: ...
 @overload
@@ -62,10 +126,10 @@ def cached(target: Cache[Any] | None = None, /, **options: Any) -> Callable[[Cal
 def cached(target: Any = None, /, **options: Any) -> Any:
     """Memoizes a function or a method: `@cached`, `@cached(cache)`, or `@cached(...)` with the keywords of `Cache`.
 
-    The key is the function's name and its arguments, `self` included. Its code, globals and closure belong in `compat`.
+    The key is the function's name, its closure and its arguments with `self`. Its code and globals belong in `compat`.
     """
-    if callable(target):
-        return CachedFunction(target, None, options)
+    if callable(target) or isinstance(target, classmethod):
+        return _decorate(target, None, options)
     if target is not None and (options or not isinstance(target, Cache)):
         raise TypeError("cached takes either a Cache, or the keywords for a new one")
-    return lambda fn: CachedFunction(fn, target, options)
+    return lambda fn: _decorate(fn, target, options)

@@ -1,22 +1,32 @@
 """Stable forms for the types that the extension does not know. Stored keys depend on them, so they never change."""
 
-import dataclasses
+import collections
 import enum
 import pathlib
-from typing import Any, NoReturn
+import warnings
+from typing import Any
 
-from . import _native
+from ._framework_keys import derives, framework_form
+from ._names import Local, is_importable, name_of
+from ._records import content_of, is_record
+
+#: A tag for the type and a simpler object for the content; or None, which leaves the part to `hash` and `==`.
+Form = tuple[str, object] | None
+
+_HEAP_TYPE = 1 << 9  # Py_TPFLAGS_HEAPTYPE
 
 
-def stable_form(part: Any) -> tuple[str, object] | None:
-    """A tag for the type and a simpler object for the content, both the same in every process; or None."""
+def stable_form(part: Any) -> Form:
+    """The form is the same in every process, unless it holds a `Local`. The extension sorts a set's and a dict's."""
     kind = type(part)
     if kind is list:
         return "<list>", tuple(part)
     if kind is dict:
-        return "<dict>", tuple(sorted(part.items(), key=lambda item: _rank(item[0])))
+        return "<dict>", tuple(part.items())
     if kind is set or kind is frozenset:
-        return "<set>", tuple(sorted(part, key=_rank))
+        return "<set>", tuple(part)
+    if kind is collections.OrderedDict:
+        return "<OrderedDict>", tuple(part.items())
     if kind is int:
         return "<int>", hex(part)
     if kind is str:
@@ -27,32 +37,82 @@ def stable_form(part: Any) -> tuple[str, object] | None:
         return f"<{kind.__name__}>", (part.start, part.stop, part.step)
     if kind is pathlib.PosixPath or kind is pathlib.PurePosixPath:
         return "<path>", str(part)
-
-    tag = f"<{kind.__module__}.{kind.__qualname__}>"
-    if hasattr(kind, "__kiln_key__"):
-        return tag, part.__kiln_key__()
-    if "<locals>" in tag:  # Many classes may have this name.
+    if kind is Local:
         return None
-    if isinstance(part, enum.Enum):
-        return tag, part.value if isinstance(part, enum.Flag) else part.name
-    if isinstance(part, tuple) and hasattr(kind, "_fields") and not getattr(part, "__dict__", None):
-        return tag, dict(zip(kind._fields, part, strict=True))
-    # A plain subclass of a dataclass may have state that the fields do not cover.
-    if "__dataclass_params__" in vars(kind) and kind.__dataclass_params__.eq:
-        return tag, {field.name: getattr(part, field.name) for field in dataclasses.fields(part) if field.compare}
-    return None
+
+    if hasattr(kind, "__kiln_key__"):
+        return f"<{kind.__module__}.{kind.__qualname__}>", part.__kiln_key__()
+    if issubclass(kind, type):
+        name = name_of(part, trust_first=not part.__flags__ & _HEAP_TYPE)
+        return None if name is None else ("<class>", name)
+    if issubclass(kind, enum.Enum):
+        return _member(part)
+    if is_record(kind) and (content := content_of(part)) is not None:
+        return _record(part, content)
+    return framework_form(part) or _derived(part)
 
 
-def _rank(part: object) -> bytes:
-    try:
-        return _native.key_bytes((part,))
-    except TypeError:  # It is reported, with its path, when its turn comes.
-        return b""
+def _member(member: enum.Enum) -> Form:
+    kind = type(member)
+    name = name_of(kind, trust_first=True)
+    if name is None:
+        return None
+    if isinstance(member, enum.Flag):
+        return f"<{name}>", member.value
+    # `_missing_` can make many members of one name, and a factory many classes.
+    is_declared = kind.__members__.get(member.name) is member or [
+        each is member for each in kind if each.name == member.name
+    ] == [True]
+    return f"<{name}>", member.name if is_declared and is_importable(kind) else (member.name, member._value_)
 
 
-def refuse(path: str, part: object) -> NoReturn:
+def _record(record: object, content: object) -> Form:
+    kind = type(record)
+    name: str | None = f"{kind.__module__}.{kind.__qualname__}"
+    # Plain named tuples are equal whatever their classes.
+    if "<locals>" in kind.__qualname__ or kind.__eq__ is not tuple.__eq__:
+        name = name_of(kind, trust_first=True)
+    return (f"<{name}>", content) if name else ("<local>", {"self": Local(kind, by_identity=True), "value": content})
+
+
+def _derived(part: Any) -> Form:
+    """Adds to `==` what it overlooks, such as the sign of a zero, where the part's base class is known."""
     kind = type(part)
+    content: object
     if kind.__hash__ is None:
+        return None
+    if issubclass(kind, float):
+        content = float.__float__(part)
+    elif issubclass(kind, complex):
+        content = complex.__getnewargs__(part)
+    elif derives(kind, "decimal", "Decimal"):
+        content = part.is_signed()
+    elif issubclass(kind, tuple) and kind.__hash__ is tuple.__hash__:
+        content = tuple(tuple.__iter__(part))
+    elif issubclass(kind, frozenset) and kind.__hash__ is frozenset.__hash__:
+        content = frozenset(frozenset.__iter__(part))
+    else:
+        return None
+    return "<derived>", {"self": Local(part), "value": content}
+
+
+def refuse(path: str, part: Any) -> None:
+    """Raises for a part without a form, unless it only asks for a warning."""
+    if getattr(type(part), "__module__", None) == Local.__module__:  # Of any import of the package.
+        if part.warning:
+            warnings.warn(part.warning, RuntimeWarning, stacklevel=4)
+            return
+        # What leads from the user's object to its stand-in is no part of the path.
+        path, part = path.removesuffix(".self"), part.value
+    kind = type(part)
+    if issubclass(kind, type):
+        raise TypeError(
+            f"'{path}' has no stable key, which a store needs, because the class {part.__qualname__} cannot be "
+            "imported by that name: define it at the top of a module, or keep the entry in memory only"
+        )
+    if is_record(kind):
+        problem, ways_out = "is not equal to a copy of its fields", ""
+    elif kind.__hash__ is None:
         problem, ways_out = "is not hashable", ""
     else:
         problem, ways_out = "has no stable key, which a store needs", ", or keep the entry in memory only"

@@ -74,7 +74,7 @@ struct Ref : kiln_ref {
 class Lookup : public Call {
  public:
   Lookup(Cache& cache, nb::handle object, const nb::tuple& settings)
-      : cache_(cache), request_(parse(settings)), key_(object, may_be_stored() ? nullptr : &cache.values.held) {
+      : cache_(cache), request_(parse(settings)), key_(object, cache.values.held, may_be_stored()) {
     request_.key_kind = key_.kind;
   }
 

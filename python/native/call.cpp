@@ -18,7 +18,7 @@ nb::object exception_for(kiln_status status) {
       return nb::borrow(PyExc_OSError);
     default:
       const char* name = status == KILN_CYCLE ? "CycleError" : status == KILN_BUILD_FAILED ? "BuildError" : "Error";
-      return own(or_park([] { return PyImport_ImportModule("kilncache._errors"); })).attr(name);
+      return first_module().attr(name);
   }
 }
 

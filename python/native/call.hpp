@@ -37,6 +37,9 @@ nb::object invoke(nb::handle function, const Handles&... arguments) {
   return own(or_park([&] { return PyObject_CallFunctionObjArgs(function.ptr(), arguments.ptr()..., nullptr); }));
 }
 
+// The extension as it was first imported. A later import gets the same classes and functions.
+nb::handle first_module();
+
 // Throws the Python exception for a status, unless it is KILN_OK or KILN_MISS.
 kiln_status check(kiln_status status);
 

@@ -4,37 +4,31 @@
 
 #include "key.hpp"
 
-#include <cstring>
+#include <algorithm>
 #include <string>
+#include <string_view>
 #include <vector>
+
+#include "key_forms.hpp"
 
 namespace kiln::python {
 namespace {
 
 std::vector<KeyAdder> adders;
 
-// The UTF-8 of an exact str; null for anything else, and for a str with a lone surrogate.
-const char* utf8(nb::handle object, size_t& size) {
-  if (!PyUnicode_CheckExact(object.ptr())) return nullptr;
-  Py_ssize_t length = 0;
-  const char* text = PyUnicode_AsUTF8AndSize(object.ptr(), &length);
-  if (text == nullptr) PyErr_Clear();
-  size = static_cast<size_t>(length);
-  return text;
+KeyBuilder new_builder() {
+  kiln_key* builder = nullptr;
+  check(kiln_key_new(&builder));
+  return {builder, kiln_key_free};
 }
 
-bool is_map(nb::handle object) {
-  if (!PyDict_CheckExact(object.ptr())) return false;
-  for (const auto& item : nb::borrow<nb::dict>(object)) {
-    size_t size = 0;
-    const char* name = utf8(item.first, size);
-    if (name == nullptr || size == 0 || name[0] == '<' || std::strlen(name) != size) return false;
-  }
-  return true;
-}
-
-nb::object helper(const char* name) {
-  return own(or_park([] { return PyImport_ImportModule("kilncache._keys"); })).attr(name);
+// The key's bytes, which the builder owns, and its kind.
+std::pair<std::string_view, uint32_t> finish(const KeyBuilder& builder) {
+  const void* data = nullptr;
+  size_t size = 0;
+  uint32_t kind = 0;
+  check(kiln_key_finish(builder.get(), &data, &size, &kind));
+  return {{static_cast<const char*>(data), size}, kind};
 }
 
 // Where a part is in its key.
@@ -42,6 +36,7 @@ struct Path {
   const Path* parent;
   const char* name;  // Null for an item of a list.
   size_t index;
+  size_t depth = parent != nullptr ? parent->depth + 1 : 0;
 
   std::string text() const {
     const std::string start = parent != nullptr ? parent->text() : "";
@@ -53,29 +48,36 @@ struct Path {
 
 class Writer {
  public:
-  Writer(kiln_key* key, bool stable_only) : key_(key), stable_only_(stable_only) {}
+  // Which parts without a form kilncache._keys.refuse is told of.
+  enum class Refuse { kNone, kUnhashable, kAll };
+
+  Writer(kiln_key* key, Forms& forms, Refuse refuse) : key_(key), forms_(forms), refuse_(refuse) {}
 
   void add_root(nb::handle object) {
     is_map(object) ? add_fields(nullptr, object) : add({nullptr, "<key>", 0}, object);
   }
 
-  // The type and the object of each part that has no stable form, in order.
+  // The parts that have no stable form, in order.
   std::vector<nb::object> unstable;
 
  private:
   void add(const Path& path, nb::handle object) {
+    forms_.count(1);
     if (add_scalar(path.name, object)) return;
     if (PyTuple_CheckExact(object.ptr())) {
+      check_depth(path.depth);
       check(kiln_key_begin_list(key_, path.name));
       size_t index = 0;
       for (const nb::handle item : nb::borrow<nb::tuple>(object)) add({&path, nullptr, index++}, item);
     } else if (is_map(object)) {
+      check_depth(path.depth);
       check(kiln_key_begin_map(key_, path.name));
       add_fields(&path, object);
     } else {
       for (const KeyAdder adder : adders) {
         if (adder(key_, path.name, object)) return;
       }
+      check_depth(path.depth);
       check(kiln_key_begin_map(key_, path.name));
       add_tagged(path, object);
     }
@@ -94,12 +96,14 @@ class Writer {
     } else if (PyFloat_CheckExact(raw)) {
       check(kiln_key_add_float(key_, name, PyFloat_AS_DOUBLE(raw)));
     } else if (PyBytes_CheckExact(raw)) {
-      check(kiln_key_add_bytes(key_, name, PyBytes_AS_STRING(raw), static_cast<size_t>(PyBytes_GET_SIZE(raw))));
+      size = static_cast<size_t>(PyBytes_GET_SIZE(raw));
+      check(kiln_key_add_bytes(key_, name, PyBytes_AS_STRING(raw), size));
     } else if (const char* text = utf8(object, size)) {
       check(kiln_key_add_string(key_, name, text, size));
     } else {
       return false;
     }
+    forms_.count(size);
     return true;
   }
 
@@ -119,24 +123,43 @@ class Writer {
     for (const auto& [name, value] : fields) add({parent, nb::borrow<nb::str>(name).c_str(), 0}, value);
   }
 
+  // Orders the members of a set by their bytes, or the items of a dict by those of their keys.
+  void sort(const Path& path, Form& form) {
+    const auto items = nb::borrow<nb::tuple>(form.content);
+    if (items.size() < 2) return;
+    const KeyBuilder builder = new_builder();
+    std::vector<std::pair<std::string, size_t>> ranks;
+    for (size_t index = 0; index < items.size(); ++index) {
+      const nb::handle item = items[index];
+      kiln_key_reset(builder.get());
+      Writer(builder.get(), forms_, Refuse::kNone)
+          .add({&path, "<key>", 0}, PyDict_CheckExact(form.object.ptr()) ? PyTuple_GET_ITEM(item.ptr(), 0) : item);
+      ranks.emplace_back(finish(builder).first, index);
+    }
+    std::sort(ranks.begin(), ranks.end());
+    nb::list sorted;
+    for (const auto& rank : ranks) sorted.append(items[rank.second]);
+    form.content = nb::tuple(sorted);
+  }
+
   void add_tagged(const Path& path, nb::handle object) {
-    const nb::object form = invoke(helper("stable_form"), object);
-    if (!form.is_none()) {
-      const nb::object tag = form[0];
-      const nb::object content = form[1];
-      add({&path, nb::borrow<nb::str>(tag).c_str(), 0}, content);
+    Form& form = forms_.of(object);
+    if (form.tag.is_valid()) {
+      if (std::exchange(form.is_unsorted, false)) sort(path, form);
+      add({&path, nb::borrow<nb::str>(form.tag).c_str(), 0}, nb::object(form.content));
       return;
     }
-    if (stable_only_ || Py_TYPE(object.ptr())->tp_hash == PyObject_HashNotImplemented) {
-      invoke(helper("refuse"), decode(path.text().c_str()), object);
+    const bool is_hashable = Py_TYPE(object.ptr())->tp_hash != PyObject_HashNotImplemented;
+    if (refuse_ == Refuse::kAll || (refuse_ == Refuse::kUnhashable && !is_hashable)) {
+      invoke(key_helper("refuse"), decode(path.text().c_str()), object);
     }
-    unstable.push_back(nb::borrow(object.type()));
     unstable.push_back(nb::borrow(object));
     check(kiln_key_add_none(key_, "<object>"));
   }
 
   kiln_key* key_;
-  bool stable_only_;
+  Forms& forms_;
+  Refuse refuse_;
 };
 
 kiln_status same_parts(void*, const void* parts, const void* kept, bool* same) {
@@ -151,36 +174,51 @@ kiln_status keep_parts(void* keeper, const void* parts, void** copy) {
   return Call::back(Call::Errors::kToCaller, [&] { *copy = static_cast<Held*>(keeper)->hold(Held::object(parts)); });
 }
 
+// The bytes of a key whose parts take their forms from `function`, and the objects that those bytes leave out.
+nb::tuple split_key(nb::handle object, nb::handle function) {
+  const KeyBuilder builder = new_builder();
+  Forms forms(object, function);
+  Writer writer(builder.get(), forms, Writer::Refuse::kNone);
+  writer.add_root(object);
+  const auto [bytes, kind] = finish(builder);
+  nb::list rest;
+  for (const nb::object& part : writer.unstable) rest.append(part);
+  if (kind != KILN_KEY_BUILT) rest.append(object);  // The bytes of a tensor's state mean nothing to another process.
+  return nb::make_tuple(nb::bytes(bytes.data(), bytes.size()), rest);
+}
+
 }  // namespace
 
 void add_key_type(KeyAdder adder) { adders.push_back(adder); }
 
-Key::Key(nb::handle object, Held* keeper) {
+Key::Key(nb::handle object, Held& keeper, bool for_store) {
   if (PyBytes_CheckExact(object.ptr())) {
     data = PyBytes_AS_STRING(object.ptr());
     size = static_cast<size_t>(PyBytes_GET_SIZE(object.ptr()));
     return;
   }
-  kiln_key* builder = nullptr;
-  check(kiln_key_new(&builder));
-  builder_.reset(builder);
-  Writer writer(builder, keeper == nullptr);
+  builder_ = new_builder();
+  Forms forms(object);
+  Writer writer(builder_.get(), forms, for_store ? Writer::Refuse::kAll : Writer::Refuse::kUnhashable);
   writer.add_root(object);
-  check(kiln_key_finish(builder, &data, &size, &kind));
+  check(kiln_key_finish(builder_.get(), &data, &size, &kind));
   if (writer.unstable.empty() || kind == KILN_KEY_UNCACHEABLE) return;
 
   // The built key goes along, so that Python's equality, for which 1 is True, judges only the parts that need it.
   nb::list list;
   list.append(nb::bytes(data, size));
-  for (const nb::object& part : writer.unstable) list.append(part);
+  for (const nb::object& part : writer.unstable) {
+    list.append(part.type());
+    list.append(part);
+  }
   const nb::tuple parts(list);
   const Py_hash_t hash = or_park([&] { return PyObject_Hash(parts.ptr()); });
   if (hash == -1) throw nb::python_error();
-  parts_.reset(keeper->hold(parts));
+  parts_.reset(keeper.hold(parts));
   host_.struct_size = sizeof host_;
   host_.hash = static_cast<uint64_t>(hash);
   host_.object = parts_.get();
-  host_.context = keeper;
+  host_.context = &keeper;
   host_.equal = same_parts;
   host_.clone = keep_parts;
   host_.destroy = [](void*, void* copy) { Held::destroy(copy); };
@@ -190,13 +228,7 @@ Key::Key(nb::handle object, Held* keeper) {
 }
 
 void bind_key(nb::module_& module) {
-  module.def(
-      "key_bytes",
-      [](nb::handle object) {
-        const Key key(object, nullptr);
-        return nb::bytes(key.data, key.size);
-      },
-      nb::arg().none());
+  module.def("split_key", split_key, nb::arg().none(), nb::arg());
 }
 
 }  // namespace kiln::python

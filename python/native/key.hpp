@@ -14,11 +14,13 @@ using KeyAdder = bool (*)(kiln_key* key, const char* name, nb::handle object);
 // Teaches keys a native type. Call it while the module is being imported.
 void add_key_type(KeyAdder adder);
 
+using KeyBuilder = std::unique_ptr<kiln_key, decltype(&kiln_key_free)>;
+
 // The key, size and kind that a call takes for an object, which it borrows.
 class Key {
  public:
-  // `keeper` holds the parts that have no stable form. Without one, such a part is a TypeError.
-  Key(nb::handle object, Held* keeper);
+  // `keeper` holds the parts that have no stable form. In a key `for_store`, kilncache._keys.refuse judges them.
+  Key(nb::handle object, Held& keeper, bool for_store);
   Key(const Key&) = delete;
   Key& operator=(const Key&) = delete;
 
@@ -27,7 +29,7 @@ class Key {
   uint32_t kind = KILN_KEY_RAW;
 
  private:
-  std::unique_ptr<kiln_key, decltype(&kiln_key_free)> builder_{nullptr, kiln_key_free};
+  KeyBuilder builder_{nullptr, kiln_key_free};
   std::unique_ptr<void, decltype(&Held::destroy)> parts_{nullptr, Held::destroy};
   kiln_host_key host_{};
 };

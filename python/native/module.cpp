@@ -1,7 +1,8 @@
 // The extension kilncache._native. The package's Python modules are its public face.
 
-#include <kilncache.h>
-#include <nanobind/nanobind.h>
+#include <string>
+
+#include "call.hpp"
 
 namespace kiln::python {
 
@@ -11,16 +12,47 @@ void bind_store(nanobind::module_& module);
 void bind_tensor(nanobind::module_& module);
 void bind_weakref_lru_cache(nanobind::module_& module);
 
+namespace {
+
+// Never released: caches outlive the package's place in sys.modules.
+PyObject* first = nullptr;
+
+// They are made here so that each import of the package catches what a cache of any other raises.
+void bind_errors(nb::module_& module) {
+  const auto add = [&](const std::string& name, const char* doc, nb::handle bases) {
+    nb::object type = own(PyErr_NewExceptionWithDoc(("kilncache." + name).c_str(), doc, bases.ptr(), nullptr));
+    module.attr(name.c_str()) = type;
+    return type;
+  };
+  const nb::object error =
+      add("Error", "The base of kilncache's exceptions. By itself, a bug that the library has caught.", PyExc_RuntimeError);
+  add("BuildError", "The build that this call waited for failed, and so did another waiter's second try.", error);
+  add("CycleError", "The wait could never end, because the build waits for the calling thread.",
+      nb::make_tuple(error, nb::handle(PyExc_RecursionError)));
+}
+
+}  // namespace
+
+nb::handle first_module() { return first; }
+
 }  // namespace kiln::python
 
 NB_MODULE(_native, module) {
   using namespace kiln::python;
+  // nanobind binds a C++ class only once in a process.
+  if (first != nullptr) {
+    if (PyDict_Merge(PyModule_GetDict(module.ptr()), PyModule_GetDict(first), 0) != 0) throw nb::python_error();
+    return;
+  }
   // Whatever a daemon thread holds at exit is never freed, and that is no leak to report.
   nanobind::set_leak_warnings(false);
   module.attr("version") = kiln_version();
+  bind_errors(module);
   bind_key(module);
   bind_store(module);
   bind_tensor(module);
   bind_cache(module);
   bind_weakref_lru_cache(module);
+  first = module.inc_ref().ptr();
+  Py_AtExit([] { first = nullptr; });  // A host may start another interpreter.
 }

@@ -18,3 +18,10 @@ def run_python(code, *arguments, **options):
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout.strip()
+
+
+def assert_distinct(keys, cache, reader=None):
+    """Each key gets an entry of its own, and finds it again."""
+    values = [b"%d" % index for index in range(len(keys))]
+    assert [cache.put(key, value) for key, value in zip(keys, values, strict=True)] == values
+    assert [(reader or cache).get(key) for key in keys] == values
