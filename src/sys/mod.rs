@@ -10,6 +10,8 @@ mod futex;
 pub mod locks;
 pub mod pages;
 pub mod process;
+#[cfg(feature = "remote")]
+pub mod socket;
 #[cfg(not(loom))]
 pub mod sync;
 #[cfg(tsan)]

@@ -20,6 +20,10 @@ class Request:
     query: dict = field(default_factory=dict)
     headers: dict = field(default_factory=dict)
 
+    @property
+    def is_probe(self):
+        return self.method == "PING" or (self.method == "HEAD" and not self.query)
+
 
 def read_request(stream):
     if stream.peek(1).startswith(b"*"):
@@ -52,6 +56,7 @@ class Proxy:
 
     `answer(request)` may return bytes, which the client gets in place of the server's answer.
     `deliver(client, data)` passes on a piece of the server's answer.
+    `clients` has every connection so far. What is sent on one that is `forgotten` vanishes, as it does at a NAT.
     """
 
     def __init__(self, server):
@@ -59,7 +64,7 @@ class Proxy:
         self.closing = threading.Event()
         self._listener = socket.create_server((HOST, 0))
         self.port = self._listener.getsockname()[1]
-        self._threads, self._sockets = [], [self._listener]
+        self._threads, self.clients, self.forgotten = [], [], set()
         self.heal()
 
     def heal(self):
@@ -77,7 +82,7 @@ class Proxy:
         self.closing.set()
         self._listener.shutdown(socket.SHUT_RDWR)
         self._threads[0].join()
-        for connection in self._sockets:
+        for connection in self.clients:
             with contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
         for thread in self._threads:
@@ -94,7 +99,7 @@ class Proxy:
             while True:
                 client, _ = self._listener.accept()
                 client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                self._sockets.append(client)
+                self.clients.append(client)
                 self._start(self._serve, client)
 
     def _serve(self, client):
@@ -104,6 +109,8 @@ class Proxy:
             with contextlib.suppress(OSError):
                 while True:
                     request = read_request(stream)
+                    if client in self.forgotten:
+                        continue
                     self.requests.append(request)
                     if (answer := self.answer(request)) is None:
                         upstream.sendall(request.data)

@@ -33,14 +33,14 @@ def until(condition, seconds=90):
         time.sleep(0.02)
 
 
-def make_certificates(folder):
-    """Writes a new authority's ca.pem, and server.pem and server.key for loopback. Returns the first."""
+def make_certificates(folder, names=f"IP:{HOST}"):
+    """Writes a new authority's ca.pem, and server.pem and server.key for `names`. Returns the first."""
     folder.mkdir(parents=True, exist_ok=True)
     new = "req -x509 -days 2 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256"
     for options in (
-        "-subj /CN=authority -keyout ca.key -out ca.pem -addext keyUsage=keyCertSign",
+        f"-subj /CN=authority-{random.getrandbits(32)} -keyout ca.key -out ca.pem -addext keyUsage=keyCertSign",
         "-subj /CN=server -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key"
-        f" -addext subjectAltName=IP:{HOST} -addext basicConstraints=CA:FALSE",
+        f" -addext subjectAltName={names} -addext basicConstraints=CA:FALSE",
     ):
         subprocess.run([PROGRAMS / "openssl", *f"{new} {options}".split()], cwd=folder, check=True, capture_output=True)
     return folder / "ca.pem"
@@ -103,16 +103,16 @@ def read_reply(stream):
 
 
 class Valkey(Server):
-    """`options` are those of valkey-server. `password` is the default user's."""
+    """`options` are those of valkey-server. `password` is the default user's. `tls` may be a folder of certificates."""
 
     def __init__(self, folder, *options, tls=False, password=None):
         super().__init__(folder)
         (self.port,), self.password = free_ports(1), password
-        self.ca = make_certificates(self.folder) if tls else None
+        self.ca = make_certificates(self.folder) if tls is True else tls / "ca.pem" if tls else None
         listen = f"--port {self.port}"
         if tls:
             listen = f"--port 0 --tls-port {self.port} --tls-auth-clients no"
-            listen += " --tls-cert-file server.pem --tls-key-file server.key"
+            listen += f" --tls-cert-file {self.ca.parent}/server.pem --tls-key-file {self.ca.parent}/server.key"
         self.arguments = [PROGRAMS / "valkey-server", "--bind", HOST, "--save", "", *listen.split(), *map(str, options)]
         self.arguments += ["--requirepass", password] if password else []
 
@@ -125,7 +125,9 @@ class Valkey(Server):
         commands = [("AUTH", self.password)] * bool(self.password) + [("SELECT", database)] * bool(database) + [words]
         connection = socket.create_connection((HOST, self.port), timeout=60)
         if self.ca:
-            connection = ssl.create_default_context(cafile=self.ca).wrap_socket(connection, server_hostname=HOST)
+            context = ssl.create_default_context(cafile=self.ca)
+            context.check_hostname = False
+            connection = context.wrap_socket(connection)
         with connection, connection.makefile("rb") as stream:
             for command in commands:
                 parts = [word if isinstance(word, bytes) else str(word).encode() for word in command]
@@ -141,16 +143,18 @@ class Valkey(Server):
 
 
 class ValkeyCluster(contextlib.ExitStack):
-    """Three primaries, each with a third of the slots."""
+    """Three primaries, each with a third of the slots. `tls` is a folder of certificates."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, tls=None):
         super().__init__()
-        self.folder, self.nodes = Path(folder), []
+        self.folder, self.nodes, self.tls = Path(folder), [], tls
 
     def __enter__(self):
         with contextlib.ExitStack() as stack:
             for number, bus in enumerate(free_ports(3)):
-                node = Valkey(self.folder / str(number), "--cluster-enabled", "yes", "--cluster-port", bus)
+                options = ["--cluster-enabled", "yes", "--cluster-port", bus]
+                options += ["--tls-cluster", "yes", "--tls-ca-cert-file", self.tls / "ca.pem"] if self.tls else []
+                node = Valkey(self.folder / str(number), *options, tls=self.tls)
                 self.nodes.append(stack.enter_context(node))
                 node.command("CLUSTER", "SET-CONFIG-EPOCH", number + 1)
                 node.command("CLUSTER", "ADDSLOTSRANGE", 16384 * number // 3, 16384 * (number + 1) // 3 - 1)

@@ -17,7 +17,6 @@ from servers import HOST, ROOT, SeaweedFS, Valkey, free_ports, until
 
 from kilncache import Reason
 
-# The breaker stays open for ten times as long.
 SHORT_TIMEOUT = "&timeout=400ms"
 
 
@@ -73,7 +72,7 @@ def test_a_silent_server_costs_one_timeout_for_many_lookups(proxy, prefix):
     proxy.answer = lambda request: b""
     for key in range(100):
         assert cache.get_or_create(key, lambda: b"built") == b"built"
-    assert len(proxy.requests) == 1
+    assert sum(not request.is_probe for request in proxy.requests) == 1
     assert cache.stats().store_errors >= 100
 
 

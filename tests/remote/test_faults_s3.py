@@ -21,7 +21,7 @@ def test_a_403_to_writes_is_not_retried_and_leaves_reads_working(proxy, prefix):
     proxy.requests.clear()
     proxy.answer = lambda request: s3_error(403, "AccessDenied") if request.method == "PUT" else None
     assert cache.get_or_create("other", lambda: VALUE) == VALUE
-    assert [request.method for request in proxy.requests].count("PUT") == 1
+    assert ["/leases/" in request.path for request in proxy.requests if request.method == "PUT"] == [True, False]
     assert cache.stats().store_errors > 0
     assert cache.get("key") == VALUE
     proxy.heal()
@@ -39,7 +39,7 @@ def test_a_conditional_write_that_meets_a_409_is_retried(proxy, seaweedfs, prefi
     proxy.answer = conflict_once
     cache = new_cache(proxy.location(prefix))
     assert cache.get_or_create("key", lambda: VALUE) == cache.get("key") == VALUE
-    assert len(refused) == 4, "taking the lease, the entry, and renewing and deleting the lease"
+    assert len(refused) == 3, "taking the lease, the entry, and deleting the lease"
     assert cache.stats().store_errors == 0
     assert len(seaweedfs.objects(prefix)) == 1
 

@@ -134,6 +134,29 @@ def test_a_lease_survives_a_renewal_that_fails(server, proxy, prefix):
         assert holders(server, prefix) == [token]
 
 
+@pytest.mark.parametrize("victim", ["a lookup", "a renewal"])
+def test_a_lease_is_renewed_after_a_timeout(server, proxy, prefix, start_peer, victim):
+    def is_renewal(request):
+        return request.method in ("PUT", "EVAL")
+
+    def stall_once(request):
+        if is_renewal(request) == (victim == "a renewal") and not stalled:
+            stalled.append(len(proxy.requests))
+            return b""
+
+    stalled, cache = [], new_cache(proxy.location(prefix) + "&lease=2400ms&timeout=1s")
+    with cache.acquire("key"):
+        tokens = holders(server, prefix)
+        proxy.answer = stall_once
+        if victim == "a lookup":
+            assert cache.get("other") is None
+        rival = start_peer(lambda: new_cache(server.location(prefix)))
+        assert rival.state() == "waiting"
+        until(lambda: stalled and sum(map(is_renewal, proxy.requests[stalled[0] :])) >= 4)
+        assert holders(server, prefix) == tokens
+        assert not rival.pipe.poll()
+
+
 def test_waiters_build_side_by_side_when_the_holder_stores_nothing(server, prefix, start_rank):
     with Proxy(server) as one, Proxy(server) as other, Proxy(server) as own:
         with new_cache(own.location(prefix)).acquire("key") as ticket:

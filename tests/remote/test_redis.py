@@ -86,6 +86,35 @@ def test_a_certificate_from_another_authority_is_refused(valkey_tls, tmp_path, c
     assert "certificate" in capfd.readouterr().err
 
 
+@pytest.mark.parametrize("name", ["valkey", "valkey_tls"])
+def test_valkeys_schemes_name_the_same_stores_as_those_of_redis(request, name, prefix):
+    location = request.getfixturevalue(name).location(prefix)
+    new_cache(location.replace("redis", "valkey", 1)).put("key", b"value")
+    assert new_cache(location).get("key") == b"value"
+
+
+def test_the_nodes_of_a_tls_cluster_may_have_the_certificate_of_the_host_that_was_named(tmp_path, capfd):
+    ca = make_certificates(tmp_path, "DNS:localhost")
+    with ValkeyCluster(tmp_path, tls=tmp_path) as cluster:
+        assert not round_trip(cluster.location())
+        assert "certificate" in capfd.readouterr().err
+        cache = new_cache(f"rediss://localhost:{cluster.nodes[0].port}?ca={ca}")
+        for key in range(30):
+            cache.put(key, b"value")
+        assert (len(cluster.keys()), cache.stats().store_errors) == (30, 0)
+        assert all(node.keys() for node in cluster.nodes)
+
+        # A node whose certificate names neither is refused, and one that names its own address is not.
+        for names, is_trusted in [("DNS:other.test", False), (f"IP:{HOST}", True)]:
+            other = make_certificates(tmp_path / str(is_trusted), names).parent
+            files = "tls-cert-file", other / "server.pem", "tls-key-file", other / "server.key"
+            cluster.nodes[1].command("CONFIG", "SET", *files)
+            cluster.nodes[1].ca = other / "ca.pem"
+            (both := other / "both.pem").write_text(ca.read_text() + (other / "ca.pem").read_text())
+            cache = new_cache(f"rediss://localhost:{cluster.nodes[0].port}?ca={both}")
+            assert all(cache.get(key) for key in range(30)) == is_trusted
+
+
 def test_a_cluster_spreads_entries_and_any_node_leads_to_them(valkey_cluster, prefix):
     cache = new_cache(valkey_cluster.location(prefix))
     for key in range(30):

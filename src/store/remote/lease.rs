@@ -48,18 +48,18 @@ impl<L: Lease> Renewed<L> {
     }
 }
 
-/// Renews thrice a term, so that the lease survives one failure.
+/// Renews thrice a term. After a failure it tries ten times as often, which also moves the breaker's probe on.
 fn keep(lease: &mut impl Lease, term: Duration, stop: &Stop) {
-    let mut renewed = Instant::now();
+    let mut due = Instant::now() + term / 3;
     while !stop.is_set.load(SeqCst) {
-        match (term / 3).checked_sub(renewed.elapsed()) {
+        let now = Instant::now();
+        match due.checked_duration_since(now) {
             Some(rest) => stop.changed.wait(0, Some(rest)),
-            None => {
-                renewed = Instant::now();
-                if matches!(lease.renew(), Ok(false)) {
-                    return;
-                }
-            }
+            None => match lease.renew() {
+                Ok(true) => due = now + term / 3,
+                Ok(false) => return,
+                Err(_) => due = Instant::now() + term / 30,
+            },
         }
     }
 }

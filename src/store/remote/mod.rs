@@ -2,8 +2,10 @@
 
 mod address;
 mod breaker;
+mod dial;
 mod lease;
 mod net;
+mod pool;
 #[cfg(feature = "redis")]
 mod redis;
 #[cfg(feature = "s3")]
@@ -14,6 +16,7 @@ use std::time::Duration;
 
 use address::Address;
 use breaker::{Access, Breaker};
+use dial::Probe;
 
 use super::backend::Backend;
 use crate::error::{Error, Result};
@@ -27,7 +30,9 @@ pub fn open(scheme: &str, rest: &[u8], #[allow(unused)] is_writable: bool) -> Re
     let address = Address::parse(rest)?;
     match scheme {
         #[cfg(feature = "redis")]
-        "redis" | "rediss" => redis::open(address, scheme == "rediss", is_writable),
+        "redis" | "valkey" => redis::open(address, false, is_writable),
+        #[cfg(feature = "redis")]
+        "rediss" | "valkeys" => redis::open(address, true, is_writable),
         #[cfg(feature = "s3")]
         "s3" => s3::open(address),
         _ => Err(super::location::left_out(scheme)),
@@ -39,7 +44,35 @@ enum Failure {
     Transport(io::Error),
     /// The answer was to try again.
     Busy(io::Error),
+    /// The server takes requests in turn. This one may get its own after `pause`, and is worth that many `tries`.
+    Throttled {
+        error: io::Error,
+        pause: Duration,
+        tries: u32,
+    },
     Refused(io::Error),
+    /// Another client's write was first, which is no fault of the server's.
+    Outrun(io::Error),
+}
+
+impl Failure {
+    fn error(&self) -> &io::Error {
+        let (Self::Transport(error)
+        | Self::Busy(error)
+        | Self::Throttled { error, .. }
+        | Self::Refused(error)
+        | Self::Outrun(error)) = self;
+        error
+    }
+
+    fn into_error(self) -> io::Error {
+        let (Self::Transport(error)
+        | Self::Busy(error)
+        | Self::Throttled { error, .. }
+        | Self::Refused(error)
+        | Self::Outrun(error)) = self;
+        error
+    }
 }
 
 impl From<io::Error> for Failure {
@@ -77,11 +110,20 @@ impl Policy {
     }
 
     /// Makes a request, which must be safe to repeat. One deadline covers all of its tries.
-    fn call<T>(&self, access: Access, mut request: impl FnMut() -> Result<T, Failure>) -> io::Result<T> {
-        const TRIES: u32 = 4;
+    fn call<T>(
+        &self,
+        access: Access,
+        probe: impl FnOnce() -> Option<Probe>,
+        mut request: impl FnMut() -> Result<T, Failure>,
+    ) -> io::Result<T> {
+        const BUSY_TRIES: u32 = 4;
+        const LONGEST_PROBE: Duration = Duration::from_secs(2);
+        // A renewal that stalls must leave time for another.
+        let timeout = if access == Access::Renewal { self.timeout.min(self.lease / 3) } else { self.timeout };
+        self.breaker.glance(access, timeout.min(LONGEST_PROBE), probe);
         let permit = self.breaker.admit(access)?;
-        let mut tries = 0;
-        let outcome = net::within(self.timeout, || {
+        let (mut tries, mut has_reconnected) = (0, false);
+        let outcome = net::within(timeout, || {
             loop {
                 tries += 1;
                 let failure = match request() {
@@ -89,12 +131,17 @@ impl Policy {
                     Err(failure) => failure,
                 };
                 // At random, so that the ranks of a job do not all come back together.
-                let backoff = Duration::from_micros((10_000 + process::random() % 20_000) << tries);
+                let jitter = (process::random() % 1000) as f64 / 1000.0;
                 let pause = match &failure {
-                    Failure::Refused(_) => None,
-                    // The first try may have met a connection that the server had closed.
-                    Failure::Transport(_) => (tries == 1).then_some(Duration::ZERO),
-                    Failure::Busy(_) => (tries < TRIES).then_some(backoff),
+                    Failure::Refused(_) | Failure::Outrun(_) => None,
+                    // It may have met a connection that was closed or dropped while idle.
+                    Failure::Transport(_) => (!std::mem::replace(&mut has_reconnected, true)).then_some(Duration::ZERO),
+                    Failure::Busy(_) => {
+                        (tries < BUSY_TRIES).then(|| Duration::from_millis(10 << tries).mul_f64(1.0 + 2.0 * jitter))
+                    }
+                    Failure::Throttled { pause, tries: most, .. } => {
+                        (tries < *most).then(|| pause.mul_f64(1.0 + jitter / 4.0))
+                    }
                 };
                 match pause.filter(|&pause| net::time_left().is_ok_and(|left| pause < left)) {
                     Some(pause) => std::thread::sleep(pause),

@@ -2,21 +2,20 @@
 
 use std::cell::Cell;
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
-use std::sync::Arc;
+use std::net::{SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
 
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+use rustls::{ClientConnection, StreamOwned};
 
-use crate::sys::fork::{self, Uninherited};
-use crate::sys::sync::Mutex;
+use crate::sys::fork::Uninherited;
+use crate::sys::socket::{self, Direction};
 
 /// In bytes a second. A transfer at least this fast never runs out of time.
 const SLOWEST_TRANSFER: f64 = 256.0 * 1024.0;
 /// In bytes a second. A server may pause for this much longer, to digest what it was sent.
 const SLOWEST_SERVER: f64 = 64.0 * 1024.0 * 1024.0;
+/// A connection that was idle for longer may have been dropped on the way, without a word to either end.
+const TRUSTED_IDLE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 struct Deadline {
@@ -36,8 +35,16 @@ pub fn within<R>(timeout: Duration, request: impl FnOnce() -> R) -> R {
 
 pub fn time_left() -> io::Result<Duration> {
     let left = DEADLINE.get().and_then(|deadline| deadline.at.checked_duration_since(Instant::now()));
-    left.filter(|left| !left.is_zero())
-        .ok_or_else(|| io::Error::new(ErrorKind::TimedOut, "the server did not answer in time"))
+    left.filter(|left| !left.is_zero()).ok_or_else(timed_out)
+}
+
+fn timed_out() -> io::Error {
+    io::Error::new(ErrorKind::TimedOut, "the server did not answer in time")
+}
+
+/// Whether the server closed the connection in the middle of a request.
+pub fn is_hang_up(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof)
 }
 
 fn credit(bytes: usize) {
@@ -48,34 +55,89 @@ fn credit(bytes: usize) {
     }));
 }
 
+/// How long a read or a write waits for the server.
+#[derive(Clone, Copy, PartialEq)]
+enum Wait {
+    /// It fails with `WouldBlock`.
+    Never,
+    /// Until the server is heard from, for a quarter of the time left. The rest is for a try on a new connection.
+    Briefly,
+    UntilDeadline,
+}
+
 /// Has no vectored writes: those of `TcpStream` may raise `SIGPIPE`.
-struct Socket(Uninherited<TcpStream>);
+pub struct Socket {
+    inner: Uninherited<TcpStream>,
+    wait: Wait,
+    last_transfer: Instant,
+}
 
 impl Socket {
-    fn transfer(
-        &self,
-        mut transfer: impl FnMut(&TcpStream, Option<Duration>) -> io::Result<usize>,
-    ) -> io::Result<usize> {
-        loop {
-            match transfer(self.0.get()?, Some(time_left()?)) {
-                Err(error) if matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock) => {}
-                moved => return moved.inspect(|&bytes| credit(bytes)),
+    /// A socket that never waits, not even to connect.
+    pub fn start(address: SocketAddr) -> io::Result<Self> {
+        let inner = Uninherited::open(|| socket::start_connecting(address))?;
+        inner.get()?.set_nodelay(true)?;
+        Ok(Self { inner, wait: Wait::Never, last_transfer: Instant::now() })
+    }
+
+    pub fn connect(address: SocketAddr, timeout: Duration) -> io::Result<Self> {
+        let socket = Self { wait: Wait::UntilDeadline, ..Self::start(address)? };
+        if !socket.becomes_ready(Direction::Write, timeout)? {
+            return Err(timed_out());
+        }
+        socket.inner.get()?.take_error()?.map_or(Ok(socket), Err)
+    }
+
+    pub fn silent_for(&self) -> Duration {
+        self.last_transfer.elapsed()
+    }
+
+    fn becomes_ready(&self, direction: Direction, timeout: Duration) -> io::Result<bool> {
+        let started = Instant::now();
+        while let Some(left) = timeout.checked_sub(started.elapsed()) {
+            if socket::wait(self.inner.get()?, direction, left)? {
+                return Ok(true);
             }
         }
+        Ok(false)
+    }
+
+    fn transfer(
+        &mut self,
+        direction: Direction,
+        mut transfer: impl FnMut(&TcpStream) -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        if self.wait == Wait::Never {
+            return transfer(self.inner.get()?).inspect(|_| self.last_transfer = Instant::now());
+        }
+        let bytes = loop {
+            let left = time_left()?;
+            match transfer(self.inner.get()?) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                moved => break moved?,
+            }
+            if !self.becomes_ready(direction, if self.wait == Wait::Briefly { left / 4 } else { left })? {
+                return Err(timed_out());
+            }
+        };
+        credit(bytes);
+        self.last_transfer = Instant::now();
+        if direction == Direction::Read {
+            self.wait = Wait::UntilDeadline;
+        }
+        Ok(bytes)
     }
 }
 
 impl Read for Socket {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.transfer(|mut socket, left| socket.set_read_timeout(left).and_then(|()| socket.read(buffer)))
+        self.transfer(Direction::Read, |mut socket| socket.read(buffer))
     }
 }
 
 impl Write for Socket {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        // A blocking write takes all it is given, and earns no time until it has.
-        let part = &bytes[..bytes.len().min(256 << 10)];
-        self.transfer(|mut socket, left| socket.set_write_timeout(left).and_then(|()| socket.write(part)))
+        self.transfer(Direction::Write, |mut socket| socket.write(bytes))
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -83,78 +145,50 @@ impl Write for Socket {
     }
 }
 
-pub trait Stream: Read + Write + Send + Sync {}
-impl<T: Read + Write + Send + Sync> Stream for T {}
-
-pub type Tls = Arc<ClientConfig>;
-
-/// Trusts the certificates in a PEM file, or else the system's.
-pub fn tls(authorities: Option<&str>) -> io::Result<Tls> {
-    let certificates = match authorities {
-        Some(path) => CertificateDer::pem_file_iter(path)
-            .and_then(Iterator::collect)
-            .map_err(|error| io::Error::other(format!("the certificates in {path} cannot be read: {error}")))?,
-        None => rustls_native_certs::load_native_certs().certs,
-    };
-    let mut roots = RootCertStore::empty();
-    if roots.add_parsable_certificates(certificates).0 == 0 {
-        return Err(io::Error::other("there is no certificate to trust: name a PEM file with ?ca="));
-    }
-    #[allow(deprecated)]
-    // It lacks post-quantum key exchange. The other provider is a large C library, whose symbols a host may have.
-    let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    let builder = builder.with_safe_default_protocol_versions().map_err(io::Error::other)?;
-    let mut config = builder.with_root_certificates(roots).with_no_client_auth();
-    // Its cache of sessions has a lock that a `fork` could strand.
-    config.resumption = rustls::client::Resumption::disabled();
-    Ok(Arc::new(config))
+pub enum Stream {
+    Plain(Socket),
+    Secure(Box<StreamOwned<ClientConnection, Socket>>),
 }
 
-/// Looking up a name keeps to the system resolver's own time limits, not to the deadline.
-pub fn connect(host: &str, port: u16, tls: Option<&Tls>) -> io::Result<Box<dyn Stream>> {
-    let host = host.trim_matches(['[', ']']);
-    let addresses = (host, port).to_socket_addrs()?;
-    let mut connected = Err(ErrorKind::AddrNotAvailable.into());
-    for (tried, address) in addresses.clone().enumerate() {
-        let share = if tried + 1 < addresses.len() { 2 } else { 1 };
-        connected =
-            connected.or_else(|_| Uninherited::open(|| TcpStream::connect_timeout(&address, time_left()? / share)));
+impl Stream {
+    pub fn socket(&mut self) -> &mut Socket {
+        match self {
+            Self::Plain(socket) => socket,
+            Self::Secure(stream) => &mut stream.sock,
+        }
     }
-    let socket = Socket(connected?);
-    socket.0.get()?.set_nodelay(true)?;
-    let Some(config) = tls else { return Ok(Box::new(socket)) };
-    let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-    Ok(Box::new(StreamOwned::new(ClientConnection::new(Arc::clone(config), name).map_err(io::Error::other)?, socket)))
+
+    /// Readies an idle stream for a request. False if it is closed, or out of step: it has bytes that answer nothing.
+    pub fn resume(&mut self) -> bool {
+        let is_trusted = self.socket().silent_for() < TRUSTED_IDLE;
+        self.socket().wait = Wait::Never;
+        let is_quiet = self.read(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+        self.socket().wait = if is_trusted { Wait::UntilDeadline } else { Wait::Briefly };
+        is_quiet
+    }
 }
 
-/// Idle clients, each of which one thread uses at a time.
-pub struct Pool<T>(Mutex<Vec<(u32, T)>>);
+impl Read for Stream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self {
+            Self::Plain(socket) => socket.read(buffer),
+            Self::Secure(stream) => stream.read(buffer),
+        }
+    }
+}
 
-impl<T> Pool<T> {
-    const MOST_IDLE: usize = 16;
-
-    pub fn new() -> Self {
-        Self(Mutex::new(Vec::new()))
+impl Write for Stream {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match self {
+            Self::Plain(socket) => socket.write(bytes),
+            Self::Secure(stream) => stream.write(bytes),
+        }
     }
 
-    pub fn take(&self, fits: impl Fn(&T) -> bool) -> Option<T> {
-        let mut idle = self.0.lock();
-        let position =
-            idle.iter().rposition(|(generation, client)| *generation == fork::generation() && fits(client))?;
-        Some(idle.remove(position).1)
-    }
-
-    pub fn give_back(&self, client: T) {
-        let mut idle = self.0.lock();
-        idle.push((fork::generation(), client));
-        let oldest = (idle.len() > Self::MOST_IDLE).then(|| idle.remove(0));
-        drop(idle);
-        drop(oldest);
-    }
-
-    /// When one connection has broken, the others most likely have too.
-    pub fn clear(&self) {
-        let idle = std::mem::take(&mut *self.0.lock());
-        drop(idle);
+    fn flush(&mut self) -> io::Result<()> {
+        match self {
+            Self::Plain(socket) => socket.flush(),
+            Self::Secure(stream) => stream.flush(),
+        }
     }
 }

@@ -1,29 +1,31 @@
 //! Commands to a Valkey or Redis server. A cluster shows itself by its first redirection.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::ops::RangeInclusive;
+use std::ops::{ControlFlow, RangeInclusive};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use redis::{Cmd, FromRedisValue, Value, cmd};
 
-use super::super::net::{self, Pool, Stream, Tls};
+use super::super::dial::{Dialer, Node};
+use super::super::net::{self, Stream};
+use super::super::pool::Pool;
 use super::super::{Access, Failure, Policy, answered};
-use crate::sys::pages;
 use crate::sys::sync::Mutex;
+use crate::sys::{fork, pages};
 
-/// A host and a port.
-pub type Node = (String, u16);
-
+#[derive(Debug)]
 pub struct Server {
     pub seed: Node,
-    pub tls: Option<Tls>,
+    pub dialer: Dialer,
     /// The user, if any, and the password.
     pub login: Vec<String>,
     pub database: u32,
 }
 
 struct Connection {
-    node: Node,
-    stream: BufReader<Box<dyn Stream>>,
+    node: Arc<Node>,
+    stream: BufReader<Stream>,
 }
 
 /// The longest value that a server has by default.
@@ -56,7 +58,20 @@ impl Connection {
         commands.iter().for_each(|command| command.write_packed_command(&mut request));
         self.stream.get_mut().write_all(&request)?;
         self.stream.get_mut().flush()?;
-        commands.iter().map(|_| read_reply(&mut self.stream, 0)).collect()
+        let mut read = || match read_reply(&mut self.stream, 0)? {
+            // The server says this unasked, and hangs up.
+            Value::ServerError(error)
+                if error.details().is_some_and(|text| text.starts_with("max number of clients")) =>
+            {
+                Err(answered(ErrorKind::QuotaExceeded, "that it is at its limit of clients: raise maxclients"))
+            }
+            reply => Ok(reply),
+        };
+        let replies = commands.iter().map(|_| read()).collect::<io::Result<_>>()?;
+        if !self.stream.buffer().is_empty() {
+            return Err(answered(ErrorKind::InvalidData, "more than it was asked"));
+        }
+        Ok(replies)
     }
 }
 
@@ -71,6 +86,8 @@ pub struct Client {
     server: Server,
     pub policy: Policy,
     pool: Pool<Connection>,
+    /// The connections that a server has answered on, idle or in use, each with its `fork::generation`.
+    accepted: Mutex<Vec<(u32, Weak<Node>)>>,
     routes: Mutex<Routes>,
 }
 
@@ -84,6 +101,14 @@ fn node_named(host: &str, port: u16, asked: &Node) -> Node {
     (if matches!(host, "" | "?") { &asked.0 } else { host }.into(), port)
 }
 
+/// Where a cluster sends a command, and whether the slot is there for good.
+fn redirection(reply: &Value, asked: &Node) -> Option<(Node, bool)> {
+    let Value::ServerError(error) = reply else { return None };
+    let (host, port) = error.details()?.split_once(' ')?.1.rsplit_once(':')?;
+    let node = node_named(host, port.parse().ok()?, asked);
+    matches!(error.code(), "ASK" | "MOVED").then(|| (node, error.code() == "MOVED"))
+}
+
 pub fn convert<T: FromRedisValue>(reply: Value) -> Result<T, Failure> {
     let Value::ServerError(error) = reply else {
         return T::from_redis_value(reply)
@@ -94,6 +119,7 @@ pub fn convert<T: FromRedisValue>(reply: Value) -> Result<T, Failure> {
         "TRYAGAIN" | "CLUSTERDOWN" | "LOADING" | "BUSY" | "MASTERDOWN" | "MOVED" | "ASK" => {
             Failure::Busy(answered(ErrorKind::ResourceBusy, &answer))
         }
+        "READONLY" => Failure::Refused(answered(ErrorKind::ReadOnlyFilesystem, &answer)),
         "NOAUTH" | "NOPERM" => Failure::Refused(answered(ErrorKind::PermissionDenied, &answer)),
         _ => Failure::Refused(answered(ErrorKind::Other, &answer)),
     })
@@ -101,13 +127,18 @@ pub fn convert<T: FromRedisValue>(reply: Value) -> Result<T, Failure> {
 
 impl Client {
     pub fn new(server: Server, policy: Policy) -> Self {
-        Self { server, policy, pool: Pool::new(), routes: Mutex::default() }
+        Self { server, policy, pool: Pool::new(), accepted: Mutex::default(), routes: Mutex::default() }
+    }
+
+    /// See [`Policy::call`].
+    pub fn call<T>(&self, access: Access, request: impl FnMut() -> Result<T, Failure>) -> io::Result<T> {
+        self.policy.call(access, || self.server.dialer.probe(&self.node_for(0), b"*1\r\n$4\r\nPING\r\n"), request)
     }
 
     fn connect(&self, node: &Node) -> Result<Connection, Failure> {
-        let Server { tls, login, database, .. } = &self.server;
-        let stream = BufReader::new(net::connect(&node.0, node.1, tls.as_ref())?);
-        let mut connection = Connection { node: node.clone(), stream };
+        let Server { dialer, login, database, .. } = &self.server;
+        let stream = BufReader::new(dialer.connect(node)?);
+        let mut connection = Connection { node: Arc::new(node.clone()), stream };
         if !login.is_empty()
             && let [Value::ServerError(_)] = connection.exchange(&[cmd("AUTH").arg(login)])?[..]
         {
@@ -123,24 +154,59 @@ impl Client {
         Ok(connection)
     }
 
-    /// One reply for each command.
-    pub fn exchange(&self, node: &Node, commands: &[&Cmd]) -> Result<Vec<Value>, Failure> {
-        let exchange = || {
-            let mut connection = self.pool.take(|idle| idle.node == *node).map_or_else(|| self.connect(node), Ok)?;
+    /// `read` is given one reply for each command.
+    pub fn exchange<T>(
+        &self,
+        node: &Node,
+        commands: &[&Cmd],
+        read: impl FnOnce(Vec<Value>) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let idle = std::iter::from_fn(|| self.pool.take(|idle| *idle.node == *node))
+            .find_map(|mut idle| idle.stream.get_mut().resume().then_some(idle));
+        let is_new = idle.is_none();
+        let exchanged = idle.map_or_else(|| self.connect(node), Ok).and_then(|mut connection| {
             let replies = connection.exchange(commands)?;
-            // A primary that was demoted: by now its address may lead to the new one.
-            if !matches!(&replies[..], [Value::ServerError(error)] if error.code() == "READONLY") {
-                self.pool.give_back(connection);
-            }
-            Ok(replies)
-        };
-        exchange().inspect_err(|_| {
-            // The next try asks another node, which knows of any failover.
-            self.pool.clear();
-            let Routes { slots, others } = &mut *self.routes.lock();
-            slots.clear();
-            others.sort_by_key(|other| other == node);
-        })
+            Ok((connection, replies))
+        });
+        let (connection, replies) = exchanged.map_err(|failure| self.after_failure(node, failure, is_new))?;
+        if is_new {
+            let mut accepted = self.accepted.lock();
+            accepted.retain(|(_, node)| node.strong_count() > 0);
+            accepted.push((fork::generation(), Arc::downgrade(&connection.node)));
+        }
+        let outcome = read(replies);
+        // A reply in the wrong form may be to another request. The address of a demoted primary may lead to the new one.
+        let kind = outcome.as_ref().err().map(|failure| failure.error().kind());
+        if !matches!(kind, Some(ErrorKind::InvalidData | ErrorKind::ReadOnlyFilesystem)) {
+            self.pool.give_back(connection);
+        }
+        outcome
+    }
+
+    fn has_connection_to(&self, node: &Node) -> bool {
+        let is_to_node = |other: &Weak<Node>| other.upgrade().is_some_and(|other| *other == *node);
+        self.accepted.lock().iter().any(|(generation, other)| *generation == fork::generation() && is_to_node(other))
+    }
+
+    fn after_failure(&self, node: &Node, failure: Failure, is_new: bool) -> Failure {
+        let is_full = failure.error().kind() == ErrorKind::QuotaExceeded;
+        // Over TLS a full server only hangs up. Another thread will soon be done with its connection.
+        if (is_full || is_new && net::is_hang_up(failure.error())) && self.has_connection_to(node) {
+            return Failure::Throttled {
+                error: failure.into_error(),
+                pause: Duration::from_millis(20),
+                tries: u32::MAX,
+            };
+        }
+        if is_full {
+            return Failure::Busy(failure.into_error());
+        }
+        // The next try asks another node, which knows of any failover.
+        self.pool.clear();
+        let Routes { slots, others } = &mut *self.routes.lock();
+        slots.clear();
+        others.sort_by_key(|other| other == node);
+        failure
     }
 
     fn node_for(&self, slot: u16) -> Node {
@@ -151,27 +217,33 @@ impl Client {
 
     /// Runs a command whose keys all have the hash tag of `key`.
     pub fn run<T: FromRedisValue>(&self, access: Access, key: &str, command: &Cmd) -> io::Result<T> {
-        self.policy.call(access, || {
-            let mut node = self.node_for(slot_of(key));
-            let mut reply = self.exchange(&node, &[command])?.remove(0);
-            for _ in 0..3 {
-                let Value::ServerError(error) = &reply else { break };
-                let target = error.details().and_then(|details| details.split_once(' ')?.1.rsplit_once(':'));
-                let Some((host, Ok(port))) = target.map(|(host, port)| (host, port.parse())) else { break };
-                node = node_named(host, port, &node);
-                reply = match error.code() {
-                    "ASK" => self.exchange(&node, &[&cmd("ASKING"), command])?.remove(1),
-                    "MOVED" => self.learn_routes(&node).and_then(|_| self.exchange(&node, &[command]))?.remove(0),
-                    _ => break,
+        const MOST_REDIRECTIONS: u32 = 3;
+        self.call(access, || {
+            let (mut node, mut is_owner, mut redirections) = (self.node_for(slot_of(key)), true, 0);
+            loop {
+                let commands: &[&Cmd] = if is_owner { &[command] } else { &[&cmd("ASKING"), command] };
+                let next = self.exchange(&node, commands, |mut replies| {
+                    let reply = replies.remove(commands.len() - 1);
+                    match redirection(&reply, &node).filter(|_| redirections < MOST_REDIRECTIONS) {
+                        Some(elsewhere) => Ok(ControlFlow::Continue(elsewhere)),
+                        None => convert(reply).map(ControlFlow::Break),
+                    }
+                })?;
+                (node, is_owner) = match next {
+                    ControlFlow::Continue(elsewhere) => elsewhere,
+                    ControlFlow::Break(answer) => return Ok(answer),
                 };
+                redirections += 1;
+                if is_owner {
+                    self.learn_routes(&node)?;
+                }
             }
-            convert(reply)
         })
     }
 
     /// Returns the primaries: outside a cluster, the node itself.
     fn learn_routes(&self, asked: &Node) -> Result<Vec<Node>, Failure> {
-        let Value::Array(rows) = self.exchange(asked, &[cmd("CLUSTER").arg("SLOTS")])?.remove(0) else {
+        let Value::Array(rows) = self.exchange(asked, &[cmd("CLUSTER").arg("SLOTS")], Ok)?.remove(0) else {
             return Ok(vec![asked.clone()]);
         };
         let node_in = |description: &Value| {
@@ -193,6 +265,6 @@ impl Client {
     }
 
     pub fn primaries(&self) -> io::Result<Vec<Node>> {
-        self.policy.call(Access::Read, || self.learn_routes(&self.node_for(0)))
+        self.call(Access::Read, || self.learn_routes(&self.node_for(0)))
     }
 }

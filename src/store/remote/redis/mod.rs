@@ -11,11 +11,12 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use client::{Client, Node, Server, convert};
+use client::{Client, Server, convert};
 use redis::{Cmd, cmd};
 
+use super::dial::{Dialer, Node, Tls};
 use super::lease::{self, Lease, Renewed};
-use super::{Access, Address, Opened, Policy, most_pages, net};
+use super::{Access, Address, Opened, Policy, most_pages, pool};
 use crate::error::{Error, Result};
 use crate::store::backend::{Attempt, Backend, Bid, Listed};
 use crate::store::{Id, format};
@@ -95,7 +96,7 @@ pub fn open(mut address: Address, is_secure: bool, is_writable: bool) -> Result<
         return Err(Error::invalid("location: prefix has a brace, which would put every entry on one node"));
     }
     if authorities.is_some() && !is_secure {
-        return Err(Error::invalid("location has a ca, but no TLS: use rediss://"));
+        return Err(Error::invalid("location has a ca, but no TLS: use rediss:// or valkeys://"));
     }
     let url = url::Url::parse(&format!("redis://{}", address.host)).ok().filter(url::Url::has_host);
     let url = url.ok_or_else(|| Error::invalid("location has no valid host and port, as in redis://cache:6379"))?;
@@ -107,8 +108,12 @@ pub fn open(mut address: Address, is_secure: bool, is_writable: bool) -> Result<
         address.login.into_iter().flat_map(|(user, password)| [Some(user).filter(|user| !user.is_empty()), password]);
     let name =
         format!("{}://{}:{}/{database}?prefix={prefix}", if is_secure { "rediss" } else { "redis" }, seed.0, seed.1);
-    let backend = is_secure.then(|| net::tls(authorities.as_deref())).transpose().map(|tls| -> Box<dyn Backend> {
-        let client = Arc::new(Client::new(Server { seed, tls, login: login.flatten().collect(), database }, policy));
+    let backend = is_secure.then(|| Tls::new(authorities.as_deref())).transpose().map(|tls| -> Box<dyn Backend> {
+        let dialer = Dialer::new(tls, Some(seed.0.clone()));
+        let server = Server { seed, dialer, login: login.flatten().collect(), database };
+        // A server may refuse one prefix, which must not open the breaker of another.
+        let settings = (format!("{server:?}"), &prefix, policy.timeout, policy.lease);
+        let client = pool::share(settings, Client::new(server, policy));
         Box::new(Redis { client, prefix, expire_ms: expire.map_or(0, |expire| expire.as_millis().min(1 << 50) as u64) })
     });
     Ok((backend, name))
@@ -125,17 +130,18 @@ impl Redis {
 
     /// One page of a node's keys, and the cursor of the next, which is 0 after the last.
     fn scan(&self, node: &Node, pattern: &str, cursor: u64) -> io::Result<(u64, Vec<Listed>)> {
-        self.client.policy.call(Access::Read, || {
+        self.client.call(Access::Read, || {
             let mut scan = cmd("SCAN");
             scan.arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(1000);
-            let (next, keys): (u64, Vec<Vec<u8>>) = convert(self.client.exchange(node, &[&scan])?.remove(0))?;
+            let (next, keys): (u64, Vec<Vec<u8>>) =
+                self.client.exchange(node, &[&scan], |mut replies| convert(replies.remove(0)))?;
             let id_in = |key: &[u8]| {
                 let key = str::from_utf8(key).ok()?;
                 Id::parse(&key.strip_prefix(&self.prefix)?.replace(['{', '}'], "")).filter(|&id| self.key(id) == key)
             };
             let ids: Vec<_> = keys.iter().filter_map(|key| id_in(key)).collect();
             let queries: Vec<_> = ids.iter().map(|&id| Cmd::hget(self.key(id), "size")).collect();
-            let sizes = self.client.exchange(node, &queries.iter().collect::<Vec<_>>())?;
+            let sizes = self.client.exchange(node, &queries.iter().collect::<Vec<_>>(), Ok)?;
             let listed = |(id, size)| Some(Listed { id, size: convert(size).ok()?, used: None });
             Ok((next, ids.into_iter().zip(sizes).filter_map(listed).collect()))
         })
@@ -251,9 +257,9 @@ struct KeyLease {
 }
 
 impl KeyLease {
-    fn replace(&self, value: &str, term: Duration) -> io::Result<bool> {
+    fn replace(&self, access: Access, value: &str, term: Duration) -> io::Result<bool> {
         let mut command = script(REPLACE, &[&self.key]);
-        self.client.run(Access::Upkeep, &self.key, command.arg(&self.token).arg(value).arg(term.as_millis() as u64))
+        self.client.run(access, &self.key, command.arg(&self.token).arg(value).arg(term.as_millis() as u64))
     }
 }
 
@@ -271,10 +277,10 @@ impl Lease for KeyLease {
     }
 
     fn renew(&mut self) -> io::Result<bool> {
-        self.replace(&self.token, self.client.policy.lease)
+        self.replace(Access::Renewal, &self.token, self.client.policy.lease)
     }
 
     fn release(&mut self, is_futile: bool) -> io::Result<()> {
-        self.replace(if is_futile { "futile" } else { "" }, 20 * POLL_INTERVAL).map(drop)
+        self.replace(Access::Upkeep, if is_futile { "futile" } else { "" }, 20 * POLL_INTERVAL).map(drop)
     }
 }

@@ -2,14 +2,18 @@
 
 use std::io::{self, ErrorKind, Read};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use rusty_s3::{Bucket, Credentials, Method, UrlStyle};
 use ureq::Agent;
 use ureq::http::{self, HeaderMap};
-use url::Url;
+use url::{Position, Url};
 
-use super::super::net::{Pool, Tls};
+use super::super::dial::{Dialer, Probe};
+use super::super::pool::Pool;
 use super::super::{Access, Failure, Policy, answered};
 use super::settings::Settings;
 use crate::sys::pages;
@@ -17,7 +21,10 @@ use crate::sys::sync::Mutex;
 
 /// A signature is dated this far back, and lasts as long into the future, for clocks that are a little apart.
 const CLOCK_TOLERANCE: SignedDuration = SignedDuration::from_mins(5);
+/// Cloudflare R2 answers 429 to a write that follows another to the same object any sooner.
+pub const WRITE_INTERVAL: Duration = Duration::from_secs(1);
 
+#[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub method: Method,
     pub access: Access,
@@ -29,6 +36,8 @@ pub struct Request<'a> {
     pub body: &'a [u8],
     /// How much of the answer is wanted.
     pub limit: usize,
+    /// Others may be writing the object too, so that a 429 means that one of them was first: `AlreadyExists`.
+    pub is_race: bool,
 }
 
 impl<'a> Request<'a> {
@@ -38,7 +47,7 @@ impl<'a> Request<'a> {
             Method::Delete => Access::Upkeep,
             _ => Access::Read,
         };
-        Self { method, access, object, query: &[], header: None, body: &[], limit: usize::MAX }
+        Self { method, access, object, query: &[], header: None, body: &[], limit: usize::MAX, is_race: false }
     }
 }
 
@@ -65,7 +74,9 @@ pub struct Client {
     pub policy: Policy,
     /// `None` is AWS itself.
     endpoint: Option<Url>,
-    tls: Option<Tls>,
+    dialer: Arc<Dialer>,
+    /// Ceph and DigitalOcean Spaces match an ETag only without its quotes, which HTTP requires.
+    wants_bare_etags: AtomicBool,
     signer: Mutex<Arc<Signer>>,
     pool: Pool<Agent>,
 }
@@ -83,6 +94,10 @@ pub fn locate(endpoint: Option<&Url>, name: &str, region: &str) -> Option<Bucket
 
 fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
+}
+
+fn bare(etag: &str) -> &str {
+    etag.trim_start_matches("W/").trim_matches('"')
 }
 
 impl Signer {
@@ -114,22 +129,66 @@ impl Client {
     pub fn new(
         bucket: Bucket,
         endpoint: Option<Url>,
-        tls: Option<Tls>,
+        dialer: Dialer,
         credentials: Option<Credentials>,
         policy: Policy,
     ) -> Self {
         let signer = Mutex::new(Arc::new(Signer { bucket, credentials, clock_offset: SignedDuration::ZERO }));
-        Self { policy, endpoint, tls, signer, pool: Pool::new() }
+        Self {
+            policy,
+            endpoint,
+            dialer: Arc::new(dialer),
+            wants_bare_etags: AtomicBool::new(false),
+            signer,
+            pool: Pool::new(),
+        }
     }
 
+    /// A condition that fails though it holds is tried again with the ETag in its other form.
     pub fn send(&self, request: &Request<'_>) -> io::Result<Answer> {
-        self.policy.call(request.access, || {
-            let signer = Arc::clone(&self.signer.lock());
-            let agent = self.pool.take(|_| true).unwrap_or_else(|| super::http::agent(self.tls.clone()));
-            let (head, body) = exchange(&agent, &signer.url(request), request).inspect_err(|_| self.pool.clear())?;
-            self.pool.give_back(agent);
-            self.interpret(&signer, request, &head, body)
-        })
+        let Some((name @ "if-match", etag)) = request.header else { return self.send_as_is(request) };
+        let wants_bare = self.wants_bare_etags.load(Relaxed);
+        for is_bare in [wants_bare, !wants_bare] {
+            let header = Some((name, if is_bare { bare(etag) } else { etag }));
+            match self.send_as_is(&Request { header, ..*request })? {
+                Answer::ConditionFailed if self.has_etag(request, etag)? => {}
+                answer @ Answer::Done { .. } => {
+                    self.wants_bare_etags.store(is_bare, Relaxed);
+                    return Ok(answer);
+                }
+                answer => return Ok(answer),
+            }
+        }
+        Ok(Answer::Unconditional)
+    }
+
+    fn has_etag(&self, of: &Request<'_>, expected: &str) -> io::Result<bool> {
+        let access = if of.access == Access::Write { Access::Read } else { of.access };
+        let found = self.send_as_is(&Request { access, limit: 0, ..Request::new(Method::Head, of.object) })?;
+        Ok(matches!(found, Answer::Done { etag: Some(etag), .. } if bare(&etag) == bare(expected)))
+    }
+
+    /// Unsigned, since a refusal shows as well as anything that the endpoint is there.
+    fn probe(&self) -> Option<Probe> {
+        let url = self.signer.lock().bucket.base_url().clone();
+        let host = &url[Position::BeforeHost..Position::AfterPort];
+        let question = format!("HEAD {} HTTP/1.1\r\nhost: {host}\r\n\r\n", url.path());
+        self.dialer.probe(&(url.host_str()?.into(), url.port_or_known_default()?), question.as_bytes())
+    }
+
+    fn send_as_is(&self, request: &Request<'_>) -> io::Result<Answer> {
+        self.policy.call(
+            request.access,
+            || self.probe(),
+            || {
+                let signer = Arc::clone(&self.signer.lock());
+                let agent = self.pool.take(|_| true).unwrap_or_else(|| super::http::agent(Arc::clone(&self.dialer)));
+                let (head, body) =
+                    exchange(&agent, &signer.url(request), request).inspect_err(|_| self.pool.clear())?;
+                self.pool.give_back(agent);
+                self.interpret(&signer, request, &head, body)
+            },
+        )
     }
 
     fn interpret(
@@ -161,6 +220,10 @@ impl Client {
             (416, _) => Ok(Answer::Done { body: Vec::new(), etag }),
             (501, _) | (400, "NotImplemented" | "InvalidArgument" | "InvalidRequest") if is_conditional => {
                 Ok(Answer::Unconditional)
+            }
+            (429, _) if request.is_race => Err(Failure::Outrun(error(ErrorKind::AlreadyExists))),
+            (429, _) if matches!(request.method, Method::Put | Method::Delete) => {
+                Err(Failure::Throttled { error: error(ErrorKind::ResourceBusy), pause: WRITE_INTERVAL, tries: 3 })
             }
             // 409 is a conditional write that raced with another.
             (408 | 409 | 429 | 500 | 502..=504, _) | (400, "RequestTimeout") => {

@@ -3,6 +3,7 @@
 
 use std::fmt;
 use std::io::{Read, Write};
+use std::sync::Arc;
 
 use ureq::config::Config;
 use ureq::http::Uri;
@@ -10,13 +11,14 @@ use ureq::unversioned::resolver::{ResolvedSocketAddrs, Resolver};
 use ureq::unversioned::transport::{Buffers, ConnectionDetails, Connector, LazyBuffers, NextTimeout, Transport};
 use ureq::{Agent, Error};
 
-use super::super::net::{self, Stream, Tls};
+use super::super::dial::Dialer;
+use super::super::net::Stream;
 
 /// Follows no redirect and uses no proxy.
-pub fn agent(tls: Option<Tls>) -> Agent {
+pub fn agent(dialer: Arc<Dialer>) -> Agent {
     let config = Config::builder().http_status_as_error(false).max_redirects(0).proxy(None);
     let config = config.user_agent(concat!("kilncache/", env!("CARGO_PKG_VERSION"))).build();
-    Agent::with_parts(config, Dialer(tls), LeftToDialer)
+    Agent::with_parts(config, Dial(dialer), LeftToDialer)
 }
 
 #[derive(Debug)]
@@ -31,21 +33,22 @@ impl Resolver for LeftToDialer {
 }
 
 #[derive(Debug)]
-struct Dialer(Option<Tls>);
+struct Dial(Arc<Dialer>);
 
-impl Connector for Dialer {
+impl Connector for Dial {
     type Out = Line;
 
     fn connect(&self, details: &ConnectionDetails<'_>, _: Option<()>) -> Result<Option<Line>, Error> {
-        let port = details.uri.port_u16().unwrap_or(if self.0.is_some() { 443 } else { 80 });
-        let stream = net::connect(details.uri.host().unwrap_or_default(), port, self.0.as_ref())?;
+        let is_tls = details.needs_tls();
+        let port = details.uri.port_u16().unwrap_or(if is_tls { 443 } else { 80 });
+        let stream = self.0.connect(&(details.uri.host().unwrap_or_default().into(), port))?;
         let buffers = LazyBuffers::new(details.config.input_buffer_size(), details.config.output_buffer_size());
-        Ok(Some(Line { stream, buffers, is_tls: self.0.is_some() }))
+        Ok(Some(Line { stream, buffers, is_tls }))
     }
 }
 
 struct Line {
-    stream: Box<dyn Stream>,
+    stream: Stream,
     buffers: LazyBuffers,
     is_tls: bool,
 }
@@ -72,9 +75,9 @@ impl Transport for Line {
         Ok(amount > 0)
     }
 
-    /// If it is not, the request is made again on a new one.
+    /// `ureq` asks before it keeps a connection, and again before it uses one that it kept.
     fn is_open(&mut self) -> bool {
-        true
+        self.stream.resume()
     }
 
     fn is_tls(&self) -> bool {

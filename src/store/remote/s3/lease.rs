@@ -3,7 +3,7 @@
 //! Its holder rewrites it to show that it lives. A waiter that sees it unchanged for a whole term, by its own clock, takes it
 //! over. It reads `<token> <term in ms> <renewals>`, or `futile:<token>`.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,58 +11,70 @@ use rusty_s3::Method;
 
 use super::super::Access;
 use super::super::lease::{self, Lease};
-use super::client::{Answer, Client, Request};
+use super::client::{Answer, Client, Request, WRITE_INTERVAL};
 use crate::store::backend::Attempt;
 
 pub struct ObjectLease {
     client: Arc<Client>,
     object: String,
     token: String,
-    is_held: bool,
     renewals: u64,
     /// Of this holder's last write.
     etag: Option<String>,
     /// What another holder has written, and since when.
     seen: Option<(Vec<u8>, Instant)>,
+    /// The `etag` of a free lease that this party has failed to take, and since when.
+    refused: Option<(Option<String>, Instant)>,
 }
 
 impl ObjectLease {
     pub fn new(client: Arc<Client>, object: String) -> Self {
-        Self { client, object, token: lease::new_token(), is_held: false, renewals: 0, etag: None, seen: None }
+        Self { client, object, token: lease::new_token(), renewals: 0, etag: None, seen: None, refused: None }
     }
 
     /// Writes the object, if it still has `self.etag`, or for `None` does not exist.
-    fn write(&mut self, text: &str) -> io::Result<Attempt> {
+    fn write(&mut self, access: Access, text: &str) -> io::Result<Attempt> {
         let header = Some(self.etag.as_deref().map_or(("if-none-match", "*"), |etag| ("if-match", etag)));
-        let access = if self.is_held { Access::Upkeep } else { Access::Write };
-        Ok(
-            match self.client.send(&Request {
-                access,
-                header,
-                body: text.as_bytes(),
-                ..Request::new(Method::Put, &self.object)
-            })? {
-                Answer::Done { etag: Some(etag), .. } => {
-                    (self.etag, self.is_held) = (Some(etag), true);
-                    Attempt::Won
-                }
-                Answer::NoSuchObject | Answer::ConditionFailed => Attempt::Taken,
-                Answer::Done { .. } | Answer::Unconditional => Attempt::Futile,
-            },
-        )
+        let (body, is_race) = (text.as_bytes(), access == Access::Write);
+        let request = Request { access, header, body, is_race, ..Request::new(Method::Put, &self.object) };
+        Ok(match self.client.send(&request)? {
+            Answer::Done { etag: Some(etag), .. } => {
+                self.etag = Some(etag);
+                Attempt::Won
+            }
+            Answer::NoSuchObject | Answer::ConditionFailed => Attempt::Taken,
+            Answer::Done { .. } | Answer::Unconditional => Attempt::Futile,
+        })
     }
 
-    fn write_own(&mut self) -> io::Result<Attempt> {
+    fn write_own(&mut self, access: Access) -> io::Result<Attempt> {
         self.renewals += 1;
-        self.write(&format!("{} {} {}", self.token, self.client.policy.lease.as_millis(), self.renewals))
+        self.write(access, &format!("{} {} {}", self.token, self.client.policy.lease.as_millis(), self.renewals))
+    }
+
+    /// Tries for a lease that is free. If that keeps failing and nobody else gets it either, there is nobody to wait for.
+    fn race(&mut self) -> io::Result<Attempt> {
+        let attempt = match self.write_own(Access::Write) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Attempt::Taken,
+            attempt => attempt?,
+        };
+        let refused_for = self.refused.get_or_insert_with(|| (self.etag.clone(), Instant::now())).1.elapsed();
+        Ok(if attempt == Attempt::Taken && refused_for > 3 * WRITE_INTERVAL { Attempt::Futile } else { attempt })
     }
 
     /// Also takes up its `etag`.
-    fn read(&mut self) -> io::Result<Option<Vec<u8>>> {
-        let found = self.client.send(&Request { limit: 256, ..Request::new(Method::Get, &self.object) })?;
+    fn read(&mut self, access: Access) -> io::Result<Option<Vec<u8>>> {
+        let found = self.client.send(&Request { access, limit: 256, ..Request::new(Method::Get, &self.object) })?;
         let (text, etag) = if let Answer::Done { body, etag } = found { (Some(body), etag) } else { (None, None) };
+        self.refused.take_if(|(refused, _)| *refused != etag);
         self.etag = etag;
         Ok(text)
+    }
+
+    fn is_still_held(&mut self, access: Access) -> io::Result<bool> {
+        let is_own = self.read(access)?.is_some_and(|text| self.is_own(&text));
+        self.etag.take_if(|_| !is_own);
+        Ok(is_own)
     }
 
     fn is_own(&self, text: &[u8]) -> bool {
@@ -72,7 +84,7 @@ impl ObjectLease {
 
 impl Lease for ObjectLease {
     fn take(&mut self) -> io::Result<Attempt> {
-        let Some(text) = self.read()? else { return self.write_own() };
+        let Some(text) = self.read(Access::Read)? else { return self.race() };
         if text.starts_with(b"futile") && self.seen.is_some() {
             return Ok(Attempt::Futile);
         }
@@ -85,23 +97,21 @@ impl Lease for ObjectLease {
         let is_own = self.is_own(&text);
         self.seen.take_if(|(seen, _)| *seen != text);
         let unchanged_for = self.seen.get_or_insert((text, Instant::now())).1.elapsed();
-        if is_own || term.is_none_or(|term| unchanged_for > term) { self.write_own() } else { Ok(Attempt::Taken) }
+        if is_own || term.is_none_or(|term| unchanged_for > term) { self.race() } else { Ok(Attempt::Taken) }
     }
 
     fn renew(&mut self) -> io::Result<bool> {
-        if self.etag.is_some() && self.write_own()? == Attempt::Won {
+        if self.etag.is_some() && self.write_own(Access::Renewal)? == Attempt::Won {
             return Ok(true);
         }
         // A write of ours may have taken effect without its answer arriving.
-        let is_own = self.read()?.is_some_and(|text| self.is_own(&text));
-        self.etag.take_if(|_| !is_own);
-        Ok(is_own && self.write_own()? == Attempt::Won)
+        Ok(self.is_still_held(Access::Renewal)? && self.write_own(Access::Renewal)? == Attempt::Won)
     }
 
-    /// Renews first, because some endpoints ignore the condition of a delete.
+    /// Looks first, because some endpoints ignore the condition of a delete.
     fn release(&mut self, is_futile: bool) -> io::Result<()> {
-        match self.renew()? {
-            true if is_futile => self.write(&format!("futile:{}", self.token)).map(drop),
+        match self.is_still_held(Access::Upkeep)? {
+            true if is_futile => self.write(Access::Upkeep, &format!("futile:{}", self.token)).map(drop),
             true => super::delete(&self.client, &self.object, self.etag.as_deref()).map(drop),
             false => Ok(()),
         }

@@ -16,8 +16,9 @@ use rusty_s3::actions::ListObjectsV2;
 use settings::Settings;
 use url::Url;
 
+use super::dial::{Dialer, Tls};
 use super::lease::Renewed;
-use super::{Address, Opened, Policy, answered, most_pages, net};
+use super::{Address, Opened, Policy, answered, most_pages, pool};
 use crate::error::{Error, Result};
 use crate::store::backend::{Backend, Bid, Listed};
 use crate::store::{Id, format};
@@ -63,9 +64,18 @@ pub fn open(mut address: Address) -> Result<Opened> {
     let at =
         endpoint.as_ref().map(|url| format!("?endpoint={}", url.origin().ascii_serialization())).unwrap_or_default();
     let shown = format!("s3://{name}/{prefix}{at}");
-    let tls = (bucket.base_url().scheme() == "https").then(|| net::tls(authorities.as_deref())).transpose();
+    let tls = (bucket.base_url().scheme() == "https").then(|| Tls::new(authorities.as_deref())).transpose();
     let backend = tls.map(|tls| -> Box<dyn Backend> {
-        Box::new(S3 { client: Arc::new(Client::new(bucket, endpoint, tls, settings.credentials(), policy)), prefix })
+        let (dialer, credentials) = (Dialer::new(tls, None), settings.credentials());
+        let keys = credentials.as_ref().map(|keys| (keys.key(), keys.secret(), keys.token()));
+        let settings = format!(
+            "{:?}",
+            (bucket.base_url().as_str(), &region, &prefix, &dialer, keys, policy.timeout, policy.lease)
+        );
+        Box::new(S3 {
+            client: pool::share(settings, Client::new(bucket, endpoint, dialer, credentials, policy)),
+            prefix,
+        })
     });
     Ok((backend, shown))
 }

@@ -1,0 +1,63 @@
+//! Sockets that never block.
+
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, TcpStream};
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::time::Duration;
+
+/// Returns at once. The socket becomes writable when it has connected, or has an error to take.
+pub fn start_connecting(address: SocketAddr) -> io::Result<TcpStream> {
+    match address {
+        SocketAddr::V4(address) => {
+            let (sin_port, s_addr) = (address.port().to_be(), address.ip().to_bits().to_be());
+            let (sin_family, sin_addr) = (libc::AF_INET as _, libc::in_addr { s_addr });
+            connect(libc::AF_INET, &libc::sockaddr_in { sin_family, sin_port, sin_addr, sin_zero: [0; 8] })
+        }
+        SocketAddr::V6(address) => connect(
+            libc::AF_INET6,
+            &libc::sockaddr_in6 {
+                sin6_family: libc::AF_INET6 as _,
+                sin6_port: address.port().to_be(),
+                sin6_flowinfo: address.flowinfo(),
+                sin6_addr: libc::in6_addr { s6_addr: address.ip().octets() },
+                sin6_scope_id: address.scope_id(),
+            },
+        ),
+    }
+}
+
+fn connect<A>(family: libc::c_int, address: &A) -> io::Result<TcpStream> {
+    // SAFETY: the call takes no pointer.
+    let descriptor = unsafe { libc::socket(family, libc::SOCK_STREAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK, 0) };
+    if descriptor < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: nothing else owns the new descriptor.
+    let socket = unsafe { TcpStream::from_raw_fd(descriptor) };
+    // SAFETY: the call reads that many bytes of `address`.
+    if unsafe { libc::connect(descriptor, std::ptr::from_ref(address).cast(), size_of::<A>() as _) } == 0 {
+        return Ok(socket);
+    }
+    let error = io::Error::last_os_error();
+    if error.raw_os_error() == Some(libc::EINPROGRESS) { Ok(socket) } else { Err(error) }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Direction {
+    Read,
+    Write,
+}
+
+/// False if the time ran out, or a signal came, before the socket was ready.
+pub fn wait(socket: &TcpStream, direction: Direction, timeout: Duration) -> io::Result<bool> {
+    let events = if direction == Direction::Read { libc::POLLIN } else { libc::POLLOUT };
+    let mut watched = libc::pollfd { fd: socket.as_raw_fd(), events, revents: 0 };
+    let milliseconds = timeout.as_micros().div_ceil(1000).try_into().unwrap_or(libc::c_int::MAX);
+    // SAFETY: the call reads and writes the one `pollfd`.
+    match unsafe { libc::poll(&raw mut watched, 1, milliseconds) } {
+        ready @ 0.. => Ok(ready > 0),
+        _ => Some(io::Error::last_os_error())
+            .filter(|error| error.kind() != ErrorKind::Interrupted)
+            .map_or(Ok(false), Err),
+    }
+}
