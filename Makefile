@@ -52,7 +52,7 @@ PYTEST = $(WITH_PACKAGE) $(VENV)/bin/python -m pytest
 .PHONY: python configure-python python-tools test-python test-cli test-jax
 .PHONY: test-torch test-gt4py test-remote servers test-tsan test-soak soak soak-worker
 OLDER_JAX_TESTS := $(addprefix test-jax-,$(OLDER_JAX))
-.PHONY: test-wide test-jax-newest $(OLDER_JAX_TESTS) git-install
+.PHONY: test-wide test-release test-torchref test-jax-newest $(OLDER_JAX_TESTS) git-install
 .PHONY: dist test-abi abi-baseline library build-asan build-tsan
 
 # ---- Building ----
@@ -127,13 +127,13 @@ chart:
 
 # ---- Testing ----
 
-test: test-rust test-loom test-cpp test-abi test-python test-cli test-jax test-docs test-packaging
+test: test-rust test-loom test-cpp test-abi test-release test-python test-cli test-jax test-docs test-packaging
 
 # Each further suite has a large dependency, which its target installs.
 test-all: test test-jax-newest test-libtorch test-ffi test-torch test-gt4py test-remote test-soak
 
 # Each supported version of a framework. Too slow for every change.
-test-wide: test-jax test-jax-newest $(OLDER_JAX_TESTS)
+test-wide: test-jax test-jax-newest $(OLDER_JAX_TESTS) test-torchref
 
 test-rust:
 	cargo test --locked
@@ -146,6 +146,9 @@ test-cpp: build
 
 test-abi: library $(VENV)/.abi
 	KILN_BUILD_DIR="$(BUILD)" $(VENV)/bin/python -m unittest discover -v -s tests/abi
+
+test-release: library python
+	KILN_BUILD_DIR="$(BUILD)" $(PYTEST) tests/release
 
 # The folders under python/tests have large dependencies, and targets of their own.
 test-python: python jax
@@ -209,6 +212,9 @@ test-libtorch: tools xla torch
 
 test-torch: python $(TORCH)/.pytest
 	$(WITH_PACKAGE) $(TORCH)/bin/python -m pytest python/tests/torch
+
+test-torchref: python $(TORCH)/.pytest $(DEPS)/torchref/.stamp
+	PYTHONPATH="$(abspath $(BUILD))-python/site:$(DEPS)/torchref" $(TORCH)/bin/python -m pytest tests/torchref
 
 # Without bytecode, each process would take ten seconds to import GT4Py.
 test-gt4py: python $(DEPS)/gt4py/.stamp
@@ -285,6 +291,11 @@ $(DEPS)/packaging/.stamp: scripts/requirements/packaging.txt
 $(DEPS)/jax-%/.stamp: | $(JAX_PYTHON)/.stamp
 	rm -rf $(@D)
 	$(JAX_PYTHON)/bin/python $(PIP_INSTALL) --no-deps --no-compile --target $(@D) jax==$* jaxlib==$*
+	touch $@
+
+$(DEPS)/torchref/.stamp: scripts/requirements/torchref.txt | $(TORCH)/.stamp
+	rm -rf $(@D)
+	$(TORCH)/bin/python $(PIP_INSTALL) --no-deps --target $(@D) -r $<
 	touch $@
 
 # GT4Py brings its own CMake and nanobind, which must not replace the venv's.
