@@ -194,12 +194,12 @@ TEST(clear_removes_its_own_stored_entries_and_nothing_else) {
   CHECK(std::ifstream("store/notes.txt").good());
 }
 
-TEST(a_null_from_deserialize_rejects_the_entry) {
+TEST(a_null_from_deserialize_is_a_miss_and_the_next_add_replaces_the_entry) {
   const test::Sandbox sandbox;
   persistent().Add(1, text("old"));
   Persistent cache(2, "store", false, bytes, [](const std::string&) { return nullptr; });
   CHECK(cache.Get(1) == nullptr);
-  CHECK_EQ(test::entries_in("store"), 0);
+  CHECK_EQ(*persistent().Get(1), "old");
   cache.Add(1, text("new"));
   CHECK_EQ(*persistent().Get(1), "new");
 }

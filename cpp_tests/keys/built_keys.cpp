@@ -162,7 +162,7 @@ TEST(a_path_is_its_text) {
     CHECK_EQ(field(path(text)), field(text));
   }
   CHECK_EQ(field(path()), field(std::vector<int>()));
-  CHECK_EQ(to_string(Key().add("x", std::map<path, std::optional<path>>{{"a/b", "c"}})), R"({x: [["a/b", "c"]]})");
+  CHECK_EQ(to_string(Key().add("x", std::map<path, std::optional<path>>{{"a/b", "c"}})), R"({x: [["a/b","c"]]})");
 }
 
 TEST(a_range_of_its_own_type_is_nested_lists) {

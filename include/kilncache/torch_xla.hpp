@@ -171,7 +171,7 @@ class PersistentCache : public AbstractCache<K, T, H, E> {
  public:
   using TypePtr = std::shared_ptr<T>;
   using Serialize = std::function<std::string(const TypePtr&)>;
-  /// A null result, or an exception, rejects the stored entry.
+  /// A null result, or an exception, is a miss. The stored entry stays until a new object replaces it.
   using Deserialize = std::function<TypePtr(const std::string&)>;
 
   /// `dir` is a Store's location. `compat` is what the objects depend on beside their keys; see Options::compat.

@@ -183,7 +183,7 @@ class _Reader:
         if kind is not types.FunctionType:
             return None
         if id(part) in self._functions:
-            return "<recursion>", self._functions[id(part)]
+            return "<recursion>", (self._functions[id(part)], _attributes(part))
         code = part.__module__, part.__qualname__, digest_of(part.__code__)
         return "<closure>", (code, self.variables(part), part.__defaults__, part.__kwdefaults__, _attributes(part))
 

@@ -5,8 +5,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-# The objects that have been keyed under each name, in order.
-_bearers: dict[str, list[Callable[[], object]]] = {}
+# The objects that have been keyed under each name, in order, and whether their module had them then.
+_bearers: dict[str, list[tuple[Callable[[], object], bool]]] = {}
 
 
 class Local:
@@ -57,10 +57,11 @@ def name_of(thing: Any, *, trust_first: bool = False) -> str | None:
     if "<" in name:  # Many may have this name.
         return None
     bearers = _bearers.get(name, [])
-    for number, bearer in enumerate(bearers, 1):
-        if bearer() is thing:
+    for number, (bearer, was_importable) in enumerate(bearers, 1):
+        if bearer() is thing and (was_importable or trust_first):
             return name if number == 1 else f"{name}#{number}"
     if not (is_importable(thing) or (trust_first and not bearers)):
         return None
-    _bearers.setdefault(name, []).append(weakref.ref(thing) if type(thing).__weakrefoffset__ else lambda: thing)
-    return name_of(thing)  # Another thread may have come first.
+    bearer = weakref.ref(thing) if type(thing).__weakrefoffset__ else lambda: thing
+    _bearers.setdefault(name, []).append((bearer, is_importable(thing)))
+    return name_of(thing, trust_first=trust_first)  # Another thread may have come first.

@@ -16,7 +16,7 @@ def run_python(code, *arguments, **options):
     """The output of a program that must end cleanly and say nothing on standard error."""
     command = [sys.executable, "-X", "dev", "-c", textwrap.dedent(code), *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
     return done.stdout.strip()
 
 

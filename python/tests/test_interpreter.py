@@ -46,6 +46,7 @@ def test_an_eviction_that_waits_for_the_gil_holds_up_no_thread_that_has_it(call)
         warnings.simplefilter("ignore", DeprecationWarning)
         sys.setswitchinterval(1000)
         destroyed, gate = [], threading.Lock()
+        gate.acquire()
 
         class Value:
             def __del__(self):
@@ -53,17 +54,21 @@ def test_an_eviction_that_waits_for_the_gil_holds_up_no_thread_that_has_it(call)
 
         def weigh(value):
             if value == "last":
-                gate.release()  # The main thread gets the GIL when this returns, before the eviction.
+                gate.release()
             return 1
 
-        cache = kilncache.Cache(max_entries=1, weigh=weigh)
-        cache.put("old", Value())
-        gate.acquire()
-        thread = threading.Thread(target=cache.put, args=("new", "last"), name="evictor")
-        thread.start()
-        gate.acquire()
-        while cache.stats().evictions == 0:
-            pass
+        while True:  # Until this thread has taken the GIL between the evictor's two callbacks.
+            destroyed.clear()
+            cache = kilncache.Cache(max_entries=1, weigh=weigh)
+            cache.put("old", Value())
+            thread = threading.Thread(target=cache.put, args=("new", "last"), name="evictor")
+            thread.start()
+            gate.acquire()
+            while cache.stats().evictions == 0:
+                pass
+            if not destroyed:
+                break
+            thread.join()
         {call}
         print(destroyed, end=" ")
         thread.join()
@@ -75,7 +80,8 @@ def test_an_eviction_that_waits_for_the_gil_holds_up_no_thread_that_has_it(call)
 def test_every_callback_has_the_gil(tmp_path):
     # Without the GIL, `-X dev` also ends the process at the first allocation.
     code = """
-        import ctypes, sys, threading, kilncache
+        import ctypes, os, sys, threading, kilncache
+        os.environ["KILN_LOG"] = "off"
         has_gil = {}
 
         def hook(name, result=None):
