@@ -52,7 +52,7 @@ PYTEST = $(WITH_PACKAGE) $(VENV)/bin/python -m pytest
 .PHONY: python configure-python python-tools test-python test-cli test-jax
 .PHONY: test-torch test-gt4py test-remote servers test-tsan test-soak soak soak-worker
 OLDER_JAX_TESTS := $(addprefix test-jax-,$(OLDER_JAX))
-.PHONY: test-wide test-release test-torchref test-jax-newest $(OLDER_JAX_TESTS) git-install
+.PHONY: test-layers test-wide test-release test-torchref test-jax-newest $(OLDER_JAX_TESTS) git-install
 .PHONY: dist test-abi abi-baseline library build-asan build-tsan
 
 # ---- Building ----
@@ -127,7 +127,7 @@ chart:
 
 # ---- Testing ----
 
-test: test-rust test-loom test-cpp test-abi test-release test-python test-cli test-jax test-docs test-packaging
+test: test-rust test-layers test-loom test-cpp test-abi test-release test-python test-cli test-jax test-docs test-packaging
 
 # Each further suite has a large dependency, which its target installs.
 test-all: test test-jax-newest test-libtorch test-ffi test-torch test-gt4py test-remote test-soak
@@ -156,6 +156,9 @@ test-python: python jax
 
 test-cli: python
 	$(PYTEST) tests/cli
+
+test-layers: python-tools
+	$(PYTEST) tests/layers
 
 test-jax: python jax
 	$(PYTEST) python/tests/jax

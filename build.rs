@@ -9,6 +9,9 @@ fn main() {
     // Thread-exit and fork handlers point into the library, so `dlclose` must leave it mapped.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
 
+    // For the tests that compile C.
+    println!("cargo::rustc-env=KILN_TARGET={}", std::env::var("TARGET").expect("Cargo sets it"));
+
     // `cfg(sanitize)` itself is unstable.
     println!("cargo::rustc-check-cfg=cfg(tsan)");
     if std::env::var("CARGO_CFG_SANITIZE").is_ok_and(|sanitizers| sanitizers.contains("thread")) {

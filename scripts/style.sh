@@ -36,6 +36,7 @@ check() {
   local failed=()
   cargo fmt --all --check || failed+=(rustfmt)
   cargo clippy --locked --all-targets --all-features -- -D warnings || failed+=(clippy)
+  python scripts/layers.py src || failed+=(layers)
   clang-format --dry-run --Werror "${c_family[@]}" || failed+=(clang-format)
   tidy "$1" "$2" || failed+=(clang-tidy)
   tidy "$1-python" "$2" || failed+=(clang-tidy-python)

@@ -17,7 +17,7 @@
 #![deny(unsafe_code)]
 #![cfg_attr(loom, allow(dead_code))] // Without `ffi`.
 
-// Each module imports only from those below it.
+// Each module imports only from those below it, which `make lint` checks.
 #[allow(unsafe_code)]
 #[cfg(not(loom))]
 mod ffi;
@@ -25,6 +25,8 @@ mod ffi;
 mod trie;
 
 mod cache;
+
+mod tiers;
 
 #[allow(unsafe_code)]
 mod memory;
@@ -39,10 +41,16 @@ pub mod log;
 
 pub mod settings;
 
+mod deadline;
+
+mod counter;
+
 #[allow(unsafe_code)]
 mod sys;
 
 mod error;
+
+mod text;
 
 pub use cache::{
     Acquired, Cache, Event, EventHandler, Format, Mode, Options, Owner, OwnerId, Reason, Request, Resident, Stats,
@@ -60,7 +68,8 @@ pub use trie::{Cursor, Trie, TrieOptions, TrieStats};
 /// For the `kilncache` command. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::key::differences;
     pub use crate::key::records::iter as records;
-    pub use crate::key::{Escaped, differences, shorten};
     pub use crate::store::{Admin, Id, Listed};
+    pub use crate::text::{Escaped, shorten};
 }

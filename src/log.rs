@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::error::printable;
 use crate::settings;
 use crate::sys::process;
 use crate::sys::sync::{Mutex, global};
+use crate::text::printable;
 
 /// How much a message matters. Each level includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

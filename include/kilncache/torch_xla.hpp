@@ -164,6 +164,9 @@ class Cache : public AbstractCache<K, T, H, E> {
 };
 
 /// A Cache in front of a store. Memory tells keys apart by H and E, and the store by what operator<< prints.
+///
+/// So it is two kiln::Caches, one behind the other, and has no table of its own. They cannot be one: an entry has one
+/// key, and TorchXLA lets the two notions of a key differ, as it does for pointers. Printing also costs a hit too much.
 template <class K, class T, class H = std::hash<K>, class E = std::equal_to<K>>
 class PersistentCache : public AbstractCache<K, T, H, E> {
   using Base = AbstractCache<K, T, H, E>;

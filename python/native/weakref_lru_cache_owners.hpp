@@ -1,4 +1,8 @@
 // Gives each set of equal weak keys one kiln_owner, and clears it when a key dies. All of it needs the GIL.
+//
+// This table holds no results: those are in the library's cache. It cannot be that cache too. Its members are never
+// evicted or built, and must go as soon as their last entry does. A key must also be found by its address once it has
+// died, when it can no longer be hashed or compared, as a host key would have to be.
 
 #pragma once
 

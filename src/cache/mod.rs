@@ -1,130 +1,57 @@
-//! The cache: memory and flights behind one lock, which a hit does not take.
-//!
-//! ```text
-//! acquire(key) -> memory -> builds in flight -> stores -> claim among peers -> ticket
-//! publish(ticket, value) -> memory, wake the waiters -> stores -> release the claim
-//! ```
+//! The cache: its calls are here, and `miss.rs` tells what happens when memory lacks a key.
 
+mod event;
 mod explain;
-mod fetch;
-mod lookup;
+mod miss;
 mod mode;
 mod options;
 mod owner;
-mod path;
 mod report;
 mod resolve;
-mod save;
+mod shared;
 mod stats;
-mod stores;
-mod ticket;
-mod writes;
 
+use std::fmt::Display;
+use std::num::NonZeroU64;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
-use explain::Sample;
-pub use explain::{Event, EventHandler, Reason};
-pub use lookup::Acquired;
+pub use event::{Event, EventHandler, Reason};
+pub use miss::Ticket;
+use miss::{Looked, Lookup};
 pub use mode::Mode;
 use options::Opaque;
-pub use options::{Options, Request, UNLIMITED, ValueType};
+pub use options::{Options, Request, UNLIMITED, Value, ValueType};
 pub use owner::{Owner, OwnerId};
 pub use report::{Format, Resident, hit_rate};
-use stats::Counters;
+use resolve::{Resolver, Scratch};
+use shared::Shared;
 pub use stats::Stats;
-use stores::{Rejected, Stores};
-pub use ticket::Ticket;
-use writes::Writes;
 
-use crate::flight::Flights;
-use crate::key::{Hashed, Interner, Key, KeyHasher};
-use crate::memory::{Budget, Departure, Facts, Memory, Reader, Ref, Room};
-use crate::store::Scope;
-use crate::sys::process;
-use crate::sys::sync::Mutex;
-
-/// What a cache can hold: anything that threads can share.
-pub trait Value: Send + Sync + 'static {}
-impl<V: Send + Sync + 'static> Value for V {}
+use crate::counter::Counter;
+use crate::deadline::{Cancellation, Deadline};
+use crate::error::{Error, Result};
+use crate::key::{Key, OwnedKey};
+use crate::log::{self, Level};
+use crate::memory::{Attempt, Budget, Departure, Memory, Reader, Ref, Room, Thread};
+use crate::store::Store;
+use crate::tiers::Claims;
 
 /// A bounded map from keys to values, in which each missing value is built once however many threads ask for it.
 pub struct Cache<V: Value> {
-    hasher: KeyHasher,
+    keys: Resolver,
     reader: Reader<V>,
     shared: Arc<Shared<V>>,
     /// False for the hold that a trie has on its cache.
     closes_on_drop: bool,
 }
 
-/// What tickets keep alive.
-struct Shared<V: Value> {
-    value_type: Box<dyn ValueType<V>>,
-    scope: Scope,
-    min_store_time: Duration,
-    mode: Mode,
-    host_keys: Interner,
-    has_stores: AtomicBool,
-    is_explaining: AtomicBool,
-    sample: Mutex<Option<Arc<Sample>>>,
-    counters: Counters,
-    rejected: Rejected,
-    state: Mutex<State<V>>,
-}
-
-struct State<V: Value> {
-    memory: Memory<V>,
-    flights: Flights<Ref<V>>,
-    writes: Writes<V>,
-    stores: Option<Stores>,
-    event_handler: Option<EventHandler>,
-}
-
-impl<V: Value> State<V> {
-    /// What is being built, loaded or written for this key is neither kept nor stored. Says whether it was being written.
-    fn detach(&mut self, key: Hashed<'_>) -> bool {
-        if self.flights.detach(key).is_some() {
-            self.memory.note(key, Departure::Cleared);
-        }
-        self.writes.cancel(key)
-    }
-
-    fn detach_if(&mut self, unwanted: impl Fn(Key<'_>) -> bool) {
-        for flight in self.flights.iter().filter(|flight| unwanted(flight.key().key)) {
-            self.memory.note(flight.key(), Departure::Cleared);
-        }
-        self.flights.detach_if(&unwanted);
-        self.writes.cancel_if(unwanted);
-    }
-}
-
-impl<V: Value> Shared<V> {
-    /// The only way to the state. Values that leave the cache in `change` are dropped after the lock.
-    fn locked<R>(&self, change: impl FnOnce(&mut State<V>) -> R) -> R {
-        let mut state = self.state.lock();
-        let result = change(&mut state);
-        let unlinked = state.memory.take_unlinked();
-        drop(state);
-        drop(unlinked);
-        result
-    }
-
-    /// The weight in `facts` counts if the value type gives none.
-    #[inline(always)]
-    fn new_entry(&self, room: Room<V>, key: Hashed<'_>, value: V, facts: Facts) -> Ref<V> {
-        let weight = Some(self.value_type.weigh(&value)).filter(|&weight| weight != 0).unwrap_or(facts.weight);
-        Ref::new(room, key, value, Facts { weight, ..facts })
-    }
-
-    /// The entry for a value that was made in this process.
-    #[inline(always)]
-    fn built_entry(&self, room: Room<V>, key: Hashed<'_>, value: V, cost_ns: u64, memory_only: bool) -> Ref<V> {
-        let may_be_stored = !memory_only && self.has_stores.load(Relaxed) && key.key.is_storable();
-        let version = if may_be_stored { process::unix_time_ns().max(1) } else { 0 };
-        self.new_entry(room, key, value, Facts { weight: 0, cost_ns, version })
-    }
+/// What [`Cache::acquire`] comes back with.
+pub enum Acquired<V: Value> {
+    /// The value was there, or another caller built it meanwhile.
+    Hit(Ref<V>),
+    /// The caller is the one to build it.
+    Miss(Ticket<V>),
 }
 
 impl<V: Value> Cache<V> {
@@ -135,32 +62,206 @@ impl<V: Value> Cache<V> {
 
     /// A cache that learns about its values from `value_type`.
     pub fn with_value_type(options: Options, value_type: impl ValueType<V> + 'static) -> Self {
-        let memory = Memory::new(Budget { entries: options.max_entries, bytes: options.max_bytes }, options.policy);
-        let mode = options.mode.or_from_environment();
+        let shared = Arc::new(Shared::new(&options, Box::new(value_type)));
         // In the other modes the hit path looks in an empty table, which spares it a check.
-        let reader =
-            if mode == Mode::On { memory.reader() } else { Memory::new(memory.budget(), options.policy).reader() };
-        let state = State { memory, flights: Flights::new(), writes: Writes::new(), stores: None, event_handler: None };
-        let cache = Self {
-            hasher: KeyHasher::new(),
-            reader,
-            closes_on_drop: true,
-            shared: Arc::new(Shared {
-                value_type: Box::new(value_type),
-                scope: Scope::new(&options.name, &options.compat),
-                min_store_time: options.min_store_time,
-                mode,
-                host_keys: Interner::default(),
-                has_stores: AtomicBool::new(false),
-                is_explaining: AtomicBool::new(false),
-                sample: Mutex::default(),
-                counters: Counters::default(),
-                rejected: Rejected::default(),
-                state: Mutex::new(state),
-            }),
-        };
+        let reader = shared.locked(|state| match shared.mode {
+            Mode::On => state.memory.reader(),
+            _ => Memory::new(state.memory.budget(), options.policy).reader(),
+        });
+        let cache = Self { keys: Resolver::new(Arc::as_ptr(&shared).addr()), reader, shared, closes_on_drop: true };
         cache.set_event_handler(None);
         cache
+    }
+
+    /// Adds a store, after those that are attached already, and brings it within its budget.
+    ///
+    /// Stores are read in order, and a hit is copied to the writable ones before it.
+    pub fn attach(&self, store: &Store) -> Result<()> {
+        let shared = &self.shared;
+        if shared.tiers.scope.compat.is_empty() {
+            return Err(Error::invalid(
+                "a cache needs a compat to attach a store: name the compiler's build, its flags and the target",
+            ));
+        }
+        if !shared.value_type.is_serializable() {
+            return Err(Error::invalid("a cache needs serialize and deserialize to attach a store"));
+        }
+        shared.tiers.attach(store, shared.mode != Mode::Off);
+        Ok(())
+    }
+
+    // ---- Lookups ----
+
+    /// The lock-free path. A failure only means that the full lookup is needed.
+    #[inline(always)]
+    pub(crate) fn quick_hit(&self, key: Key<'_>) -> Attempt<V> {
+        self.reader.quick_hit(
+            #[inline(always)]
+            || self.keys.hasher.hash(key),
+        )
+    }
+
+    /// The value if it is in memory. Never blocks, and does not count a miss.
+    pub fn probe<'k>(&self, key: impl Into<Key<'k>>, request: &Request<'_>) -> Result<Option<Ref<V>>> {
+        let key = key.into();
+        let hit = self.keys.hit(&self.reader, key, request)?;
+        if hit.is_some() || request.refresh || self.shared.mode != Mode::On {
+            return Ok(hit);
+        }
+        Thread::register();
+        let mut scratch = Scratch::default();
+        let key = self.keys.resolve(key, request, false, &mut scratch)?;
+        Ok(self.shared.locked(|state| state.memory.hit(key)))
+    }
+
+    /// The value if it is in memory or in a store. Never waits for a build.
+    pub fn get<'k>(&self, key: impl Into<Key<'k>>, request: &Request<'_>) -> Result<Option<Ref<V>>> {
+        match self.look_up(key.into(), request, false)? {
+            Looked::Hit(value) => Ok(Some(value)),
+            Looked::Miss { .. } => Ok(None),
+        }
+    }
+
+    /// The value, after waiting for a build in flight if there is one; or else the ticket to build it.
+    pub fn acquire<'k>(&self, key: impl Into<Key<'k>>, request: &Request<'_>) -> Result<Acquired<V>> {
+        Ok(match self.look_up(key.into(), request, true)? {
+            Looked::Hit(value) => Acquired::Hit(value),
+            Looked::Miss { ticket, .. } => Acquired::Miss(ticket.expect("a builder gets a ticket")),
+        })
+    }
+
+    #[inline]
+    fn look_up(&self, key: Key<'_>, request: &Request<'_>, will_build: bool) -> Result<Looked<V>> {
+        if let Some(hit) = self.keys.hit(&self.reader, key, request)? {
+            return Ok(Looked::Hit(hit));
+        }
+        let (mut scratch, cancellation) = (Scratch::default(), Cancellation::new(request.cancelled));
+        let key = self.keys.resolve(key, request, will_build, &mut scratch)?;
+        Lookup { shared: &self.shared, key, request, will_build, deadline: cancellation.deadline() }.run()
+    }
+
+    /// The value, built by `create` if nobody else has it or is building it. An error of `create` comes back as it is.
+    pub fn get_or_create<'k, E: From<Error> + Display>(
+        &self,
+        key: impl Into<Key<'k>>,
+        request: &Request<'_>,
+        create: impl FnOnce() -> Result<V, E>,
+    ) -> Result<Ref<V>, E> {
+        self.get_or_try(key.into(), request, create, |_| true)
+    }
+
+    /// As [`Self::get_or_create`], but an error that is no verdict on the key only abandons the build.
+    pub(crate) fn get_or_try<E: From<Error> + Display>(
+        &self,
+        key: Key<'_>,
+        request: &Request<'_>,
+        create: impl FnOnce() -> Result<V, E>,
+        is_verdict: impl FnOnce(&E) -> bool,
+    ) -> Result<Ref<V>, E> {
+        let ticket = match self.acquire(key, request)? {
+            Acquired::Hit(value) => return Ok(value),
+            Acquired::Miss(ticket) => ticket,
+        };
+        ticket.adopt();
+        match create() {
+            Ok(value) => Ok(ticket.publish(value)),
+            Err(error) => {
+                if is_verdict(&error) {
+                    ticket.fail(&error.to_string());
+                }
+                Err(error)
+            }
+        }
+    }
+
+    // ---- Changes ----
+
+    /// Adds the value unless the key is in memory already, and returns whichever value is now cached.
+    ///
+    /// Never waits for a build: one in flight is completed with this value.
+    pub fn put<'k>(&self, key: impl Into<Key<'k>>, request: &Request<'_>, value: V) -> Result<Ref<V>> {
+        let (mut scratch, cancellation) = (Scratch::default(), Cancellation::new(request.cancelled));
+        let (shared, deadline) = (&self.shared, cancellation.deadline());
+        let key = self.keys.resolve(key.into(), request, true, &mut scratch)?;
+        let entry = shared.built_entry(Room::new(key.key)?, key, value, 0, request.memory_only);
+        if shared.bypasses(key.key) {
+            return Ok(entry);
+        }
+        if shared.mode == Mode::Verify
+            && !request.refresh
+            && let Ok(Looked::Hit(cached)) = (Lookup { shared, key, request, will_build: false, deadline }).find()
+        {
+            explain::verify(shared, &cached, &entry);
+            return Ok(entry);
+        }
+        let (present, upload, flight) = shared.locked(|state| {
+            if !request.refresh
+                && let Some(present) = state.memory.get(key)
+            {
+                return (Some(present), None, None);
+            }
+            // The flight is handed out so that the last hold on it, and so on a value, does not end under the lock.
+            let flight = state.flights.detach(key).inspect(|flight| flight.finish(&entry));
+            state.memory.insert(&entry, 0);
+            (None, shared.begin_upload(&entry), flight)
+        });
+        if let Some(upload) = upload {
+            let is_refresh = request.refresh || flight.is_some_and(|flight| flight.is_refresh);
+            // A refresh that gave up would leave the older value in the stores.
+            let deadline = if is_refresh { Deadline::NEVER } else { deadline };
+            miss::store(shared, upload, &entry, is_refresh, true, Claims::default(), deadline);
+        }
+        Ok(present.unwrap_or(entry))
+    }
+
+    /// Removes the entry from memory and from the writable stores, and says whether it was in any. A build in flight
+    /// serves its waiters, but is neither kept nor stored.
+    pub fn erase<'k>(&self, key: impl Into<Key<'k>>, request: &Request<'_>) -> Result<bool> {
+        let mut scratch = Scratch::default();
+        let (shared, key) = (&self.shared, self.keys.resolve(key.into(), request, false, &mut scratch)?);
+        let stores = shared.tiers.stores_for(key.key, request.memory_only);
+        let owned = stores.as_ref().map(|_| OwnedKey::new(key)).transpose()?;
+        let (in_memory, _removal) = shared.locked(|state| {
+            let in_memory = shared.detach(state, key) | state.memory.remove(key);
+            (in_memory, owned.map(|key| shared.tiers.pending.begin_removal(Some(key))))
+        });
+        let Some(stores) = stores else { return Ok(in_memory) };
+        let in_stores = shared.tiers.erase(&stores, key.key, Cancellation::new(request.cancelled).deadline())?;
+        if in_stores {
+            shared.locked(|state| state.memory.note(key, Departure::Cleared));
+        }
+        Ok(in_stores || in_memory)
+    }
+
+    /// Says that a value does not work. It leaves memory and the writable stores, and this cache never loads it again.
+    /// A newer value of its key stays.
+    pub fn reject(&self, value: &Ref<V>) {
+        let (shared, key, version) = (&self.shared, Ref::hashed_key(value), Ref::facts(value).version);
+        if version != 0 {
+            shared.tiers.reject(key.key, version);
+        }
+        shared.locked(|state| {
+            // It may have been evicted, and loaded again.
+            let is_same =
+                |other: &Ref<V>| Ref::ptr_eq(other, value) || version != 0 && Ref::facts(other).version == version;
+            if let Some(resident) = state.memory.peek(key).filter(is_same) {
+                state.memory.remove_entry(&resident, Departure::Rejected);
+            }
+            if shared.tiers.pending.with_value(key, is_same) == Some(true) {
+                shared.tiers.pending.cancel(key);
+            }
+        });
+    }
+
+    /// Removes this cache's name and compat from its writable stores. Builds in flight are neither kept nor stored.
+    pub fn clear_stores(&self) -> Result<()> {
+        let shared = &self.shared;
+        let Some(stores) = shared.tiers.stores() else { return Ok(()) };
+        let _removal = shared.locked(|state| {
+            shared.detach_if(state, |key| key.is_storable());
+            shared.tiers.pending.begin_removal(None)
+        });
+        shared.tiers.clear(&stores, Deadline::NEVER)
     }
 
     /// Removes every entry from memory, and leaves the stores alone. A build in flight serves its waiters and is stored,
@@ -175,8 +276,16 @@ impl<V: Value> Cache<V> {
 
     /// Sets the counters to zero.
     pub fn clear_stats(&self) {
-        self.shared.counters.reset();
+        self.shared.counters.read(&self.shared.tiers, Counter::take);
         self.shared.locked(|state| state.memory.reset_stats());
+    }
+
+    /// Any of the three clears. Memory comes after the stores, or it could be filled again from one.
+    pub(crate) fn clear(&self, stores: bool, memory: bool, stats: bool) -> Result<()> {
+        let cleared = if stores { self.clear_stores() } else { Ok(()) };
+        memory.then(|| self.clear_memory());
+        stats.then(|| self.clear_stats());
+        cleared
     }
 
     /// Changes the budget in entries, and evicts at once to meet it. 0 keeps nothing.
@@ -189,10 +298,17 @@ impl<V: Value> Cache<V> {
         self.shared.locked(|state| state.memory.set_budget(Budget { bytes, ..state.memory.budget() }));
     }
 
+    /// A new owner, with a cap on its own entries within the cache's one budget.
+    pub fn new_owner(&self, max_entries: Option<NonZeroU64>) -> Owner {
+        Owner::new(&(Arc::clone(&self.shared) as _), max_entries.map_or(UNLIMITED, Into::into))
+    }
+
+    // ---- Watching ----
+
     /// The counters and sizes. Counters that other threads are changing may be a moment apart.
     pub fn stats(&self) -> Stats {
         let (memory, budget) = self.shared.locked(|state| (state.memory.stats(), state.memory.budget()));
-        let counted = self.shared.counters.read();
+        let counted = self.shared.counters.read(&self.shared.tiers, Counter::get);
         // Verify mode finds values as the others do, and then reports a miss.
         let served = |count: u64| if self.shared.mode == Mode::On { count } else { 0 };
         Stats {
@@ -208,15 +324,53 @@ impl<V: Value> Cache<V> {
         }
     }
 
+    /// The entries in memory at one moment, or those of one owner, in no order.
+    pub fn entries(&self, owner: Option<OwnerId>) -> Result<Vec<Resident<V>>> {
+        let owner = owner.map(|owner| owner.number_in(self.keys.cache)).transpose()?;
+        let resident = |(value, hits)| {
+            let facts = Ref::facts(&value);
+            Resident { value, hits, build_ns: facts.cost_ns, weight: facts.weight }
+        };
+        Ok(self.shared.locked(|state| state.memory.entries(owner, usize::MAX)).into_iter().map(resident).collect())
+    }
+
+    /// The counters, and up to `rows` entries by hits and as many by build time.
+    pub fn report(&self, format: Format, rows: usize) -> String {
+        report::render(
+            &self.shared.tiers.scope.name,
+            &self.stats(),
+            &self.entries(None).unwrap_or_default(),
+            format,
+            rows,
+        )
+    }
+
+    /// Has `handler` told of each miss, with its reason, and of each mismatch. Entries that left earlier count as new.
+    pub fn set_event_handler(&self, handler: Option<EventHandler>) {
+        let is_explaining = handler.is_some() || log::is_enabled(Level::Explain);
+        let replaced = self.shared.locked(|state| {
+            state.memory.remember_departures(is_explaining);
+            self.shared.is_explaining.store(is_explaining, Relaxed);
+            std::mem::replace(&mut state.event_handler, handler)
+        });
+        drop(replaced);
+    }
+
+    // ---- For tries and the C API ----
+
     /// Another handle, which does not keep the cache open.
     pub(crate) fn share(&self) -> Self {
-        let (hasher, reader, shared) = (self.hasher.clone(), self.reader.share(), Arc::clone(&self.shared));
-        Self { hasher, reader, shared, closes_on_drop: false }
+        Self {
+            keys: self.keys.clone(),
+            reader: self.reader.share(),
+            shared: Arc::clone(&self.shared),
+            closes_on_drop: false,
+        }
     }
 
     /// For a key that needs no resolving.
     pub(crate) fn is_in_flight(&self, key: Key<'_>) -> bool {
-        self.shared.locked(|state| state.flights.get(self.hasher.hash(key)).is_some())
+        self.shared.locked(|state| state.flights.get(self.keys.hasher.hash(key)).is_some())
     }
 
     /// Lets go of every value, and keeps none that an open ticket publishes later.
@@ -234,5 +388,51 @@ impl<V: Value> Drop for Cache<V> {
         if self.closes_on_drop {
             self.close();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::{Payload, StoreOptions};
+
+    struct Text;
+
+    impl ValueType<String> for Text {
+        fn is_serializable(&self) -> bool {
+            true
+        }
+
+        fn serialize(&self, value: &String, out: &mut Vec<u8>) -> Result<()> {
+            out.extend(value.bytes());
+            Ok(())
+        }
+
+        fn deserialize(&self, payload: Payload) -> Result<String> {
+            Ok(String::from_utf8_lossy(&payload).into())
+        }
+    }
+
+    #[test]
+    fn a_store_of_one_file_and_one_row_loads_replaces_rejects_and_erases() -> Result<()> {
+        let store = Store::open(Some("toy://a".as_ref()), StoreOptions::default())?;
+        let [first, second] = [(); 2].map(|()| {
+            Cache::with_value_type(Options { compat: "1".into(), max_entries: 0, ..Options::default() }, Text)
+        });
+        first.attach(&store).and(second.attach(&store))?;
+        let (plain, refresh) = (Request::default(), Request { refresh: true, ..Request::default() });
+        let stored = || second.get("key", &plain).unwrap().map(|value| value.to_string());
+
+        let old = first.get_or_create("key", &plain, || Ok::<_, Error>("old".into()))?;
+        assert_eq!(stored().unwrap(), "old");
+        let new = first.put("key", &refresh, "new".into())?;
+        first.reject(&old);
+        assert_eq!(stored().unwrap(), "new");
+        first.reject(&new);
+        assert_eq!(stored(), None);
+        first.put("key", &plain, "last".into())?;
+        assert!(second.erase("key", &plain)? && stored().is_none());
+        assert_eq!(first.stats().store_errors + second.stats().store_errors, 0);
+        Ok(())
     }
 }

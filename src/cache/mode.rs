@@ -3,11 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::explain::Reason;
-use super::stats::Count;
-use super::{Shared, Value};
 use crate::log::log;
-use crate::memory::Ref;
 use crate::settings;
 
 /// Whether a cache is used, and trusted.
@@ -37,21 +33,6 @@ impl Mode {
                 }
                 Self::On
             }
-        }
-    }
-}
-
-impl<V: Value> Shared<V> {
-    pub(super) fn verify(&self, cached: &Ref<V>, fresh: &V) {
-        match self.value_type.equal(cached, fresh) {
-            Ok(is_same) => {
-                self.counters.bump(Count::Verified);
-                if !is_same {
-                    self.counters.bump(Count::VerifyMismatches);
-                    self.announce(Reason::Mismatch, Ref::key(cached), "");
-                }
-            }
-            Err(error) => log!(Debug, "{} is not verified: {error}", Ref::key(cached).brief()),
         }
     }
 }

@@ -2,13 +2,18 @@
 
 use std::time::Duration;
 
-use super::{Mode, OwnerId};
+use super::mode::Mode;
+use super::owner::OwnerId;
 use crate::error::{Error, Result};
 use crate::memory::Policy;
 use crate::store::Payload;
 
 /// As a budget: no limit.
 pub const UNLIMITED: u64 = u64::MAX;
+
+/// What a cache can hold: anything that threads can share.
+pub trait Value: Send + Sync + 'static {}
+impl<V: Send + Sync + 'static> Value for V {}
 
 /// The settings of a cache. Start from `Options::default()`.
 #[derive(Clone, Debug)]
@@ -92,9 +97,9 @@ pub struct Request<'a> {
     pub no_peer_wait: bool,
     /// The ticket belongs to no thread until one adopts it.
     pub detached: bool,
-    /// One limit for all waiting on others in this call.
+    /// One limit for all waiting on others in this call. A request to a server has its store's timeout instead.
     pub timeout: Option<Duration>,
-    /// Polled while waiting. The call gives up once it returns true.
+    /// Polled while waiting for others or for a store. The call gives up once it returns true.
     pub cancelled: Option<&'a dyn Fn() -> bool>,
     /// Part of the key, in order. The entry lives in memory only, and goes when any of them does.
     pub owners: &'a [OwnerId],

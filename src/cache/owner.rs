@@ -6,7 +6,6 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-use super::{Cache, Shared, UNLIMITED, Value};
 use crate::error::{Error, Result};
 use crate::key::MORE_OWNERS;
 
@@ -23,17 +22,12 @@ pub struct Owner {
     cache: Weak<dyn Keeper>,
 }
 
-trait Keeper: Send + Sync {
-    fn clear_owner(&self, number: u32, for_good: bool);
-}
+/// A cache, whatever its values.
+pub trait Keeper: Send + Sync {
+    /// False if the number is taken.
+    fn add_owner(&self, number: u32, max_entries: u64) -> bool;
 
-impl<V: Value> Keeper for Shared<V> {
-    fn clear_owner(&self, number: u32, for_good: bool) {
-        self.locked(|state| {
-            state.detach_if(|key| key.owners().any(|owner| owner == number));
-            state.memory.clear_owner(number, for_good);
-        });
-    }
+    fn clear_owner(&self, number: u32, for_good: bool);
 }
 
 /// A cache, and the number of one of its owners.
@@ -72,31 +66,25 @@ fn end_owner(ending: Ending) {
 /// Of all caches, so that a hit need not check that an owner is its cache's: another's would find nothing.
 static LAST_NUMBER: AtomicU32 = AtomicU32::new(0);
 
-impl<V: Value> Cache<V> {
-    /// A new owner, with a cap on its own entries within the cache's one budget.
-    pub fn new_owner(&self, max_entries: Option<std::num::NonZeroU64>) -> Owner {
-        let cap = max_entries.map_or(UNLIMITED, Into::into);
-        let number = self.shared.locked(|state| {
-            loop {
-                let number = LAST_NUMBER.fetch_add(1, Relaxed) & !MORE_OWNERS;
-                if number != 0 && state.memory.add_owner(number, cap) {
-                    return number;
-                }
-            }
-        });
-        let cache: Weak<Shared<V>> = Arc::downgrade(&self.shared);
-        Owner { id: OwnerId { number, cache: cache.as_ptr().addr() }, cache }
-    }
-
-    pub(super) fn number_of(&self, owner: OwnerId) -> Result<u32> {
-        let is_ours = owner.cache == Arc::as_ptr(&self.shared).addr();
-        is_ours.then_some(owner.number).ok_or_else(|| Error::invalid("an owner belongs to another cache"))
+impl OwnerId {
+    /// `cache` is the address of the cache that it is used with.
+    pub(super) fn number_in(self, cache: usize) -> Result<u32> {
+        (self.cache == cache).then_some(self.number).ok_or_else(|| Error::invalid("an owner belongs to another cache"))
     }
 }
 
 impl Owner {
-    /// For [`Request::owners`](super::Request::owners).
-    #[inline(always)]
+    pub(super) fn new(cache: &Arc<dyn Keeper>, max_entries: u64) -> Self {
+        loop {
+            let number = LAST_NUMBER.fetch_add(1, Relaxed) & !MORE_OWNERS;
+            if number != 0 && cache.add_owner(number, max_entries) {
+                return Self { id: OwnerId { number, cache: Arc::as_ptr(cache).addr() }, cache: Arc::downgrade(cache) };
+            }
+        }
+    }
+
+    /// For [`Request::owners`](crate::Request::owners).
+    #[inline]
     pub fn id(&self) -> OwnerId {
         self.id
     }

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use serde_json::{Value as Json, json};
 
-use super::{Cache, OwnerId, Stats, Value};
-use crate::error::Result;
-use crate::key::{Escaped, Key};
+use super::stats::Stats;
+use crate::key::{Key, KeyKind};
 use crate::memory::Ref;
+use crate::text::Escaped;
 
 /// The form of a report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +39,12 @@ impl<V> Resident<V> {
     pub fn key(&self) -> Key<'_> {
         Ref::key(&self.value).as_given()
     }
+
+    /// How many owners the request that made it had. A trie's entry has one more, which is the trie's own.
+    pub(crate) fn owner_count(&self) -> usize {
+        let key = Ref::key(&self.value);
+        key.owners().count() - usize::from(key.kind == KeyKind::FUSION)
+    }
 }
 
 /// 0 for no lookups.
@@ -50,31 +56,18 @@ fn time(nanoseconds: u64) -> String {
     format!("{:.1?}", Duration::from_nanos(nanoseconds))
 }
 
-impl<V: Value> Cache<V> {
-    /// The entries in memory at one moment, or those of one owner, in no order.
-    pub fn entries(&self, owner: Option<OwnerId>) -> Result<Vec<Resident<V>>> {
-        let owner = owner.map(|owner| self.number_of(owner)).transpose()?;
-        let resident = |(value, hits)| {
-            let facts = Ref::facts(&value);
-            Resident { value, hits, build_ns: facts.cost_ns, weight: facts.weight }
-        };
-        Ok(self.shared.locked(|state| state.memory.entries(owner, usize::MAX)).into_iter().map(resident).collect())
-    }
-
-    /// The counters, and up to `rows` entries by hits and as many by build time.
-    pub fn report(&self, format: Format, rows: usize) -> String {
-        let (stats, entries) = (self.stats(), self.entries(None).unwrap_or_default());
-        let top = |rank: fn(&Resident<V>) -> (u64, u64)| {
-            let mut ranked: Vec<_> = entries.iter().collect();
-            ranked.sort_by_key(|entry| Reverse(rank(entry)));
-            ranked.truncate(rows);
-            ranked
-        };
-        let tables = [top(|entry| (entry.hits, entry.build_ns)), top(|entry| (entry.build_ns, entry.hits))];
-        match format {
-            Format::Text => as_text(&self.shared.scope.name, &stats, &tables),
-            Format::Json => as_json(&self.shared.scope.name, &stats, &tables).to_string(),
-        }
+/// The counters, and up to `rows` entries by hits and as many by build time.
+pub fn render<V>(name: &str, stats: &Stats, entries: &[Resident<V>], format: Format, rows: usize) -> String {
+    let top = |rank: fn(&Resident<V>) -> (u64, u64)| {
+        let mut ranked: Vec<_> = entries.iter().collect();
+        ranked.sort_by_key(|entry| Reverse(rank(entry)));
+        ranked.truncate(rows);
+        ranked
+    };
+    let tables = [top(|entry| (entry.hits, entry.build_ns)), top(|entry| (entry.build_ns, entry.hits))];
+    match format {
+        Format::Text => as_text(name, stats, &tables),
+        Format::Json => as_json(name, stats, &tables).to_string(),
     }
 }
 

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Cache, Request, Value};
+use super::options::Request;
 use crate::error::{Error, Result};
-use crate::key::{Anchor, Hashed, HostKey, Key, KeyKind, Link, MAX_KEY_SIZE, MORE_OWNERS, same_bytes};
-use crate::memory::Ref;
+use crate::key::{
+    Anchor, Hashed, HostKey, Interner, Key, KeyHasher, KeyKind, Link, MAX_KEY_SIZE, MORE_OWNERS, same_bytes,
+};
+use crate::memory::{Reader, Ref};
 
 const MOST_OWNERS: usize = 1 << 16;
 
@@ -22,15 +24,27 @@ pub struct Scratch {
 const NUMBER: std::ops::Range<usize> = 0..8;
 
 /// Whether the key can be used as it is.
-#[inline(always)]
+#[inline]
 fn is_plain(key: Key<'_>, request: &Request<'_>) -> bool {
     request.owners.is_empty() && !matches!(key.link, Link::Host(_)) && key.bytes.len() <= MAX_KEY_SIZE
 }
 
-impl<V: Value> Cache<V> {
+#[derive(Clone)]
+pub struct Resolver {
+    pub hasher: KeyHasher,
+    host_keys: Interner,
+    /// The address of the cache, by which its owners know it.
+    pub cache: usize,
+}
+
+impl Resolver {
+    pub fn new(cache: usize) -> Self {
+        Self { hasher: KeyHasher::new(), host_keys: Interner::default(), cache }
+    }
+
     /// Folds the owners into the key. That of a host key is complete but for its number, which its hash leaves out.
     #[inline]
-    pub(super) fn locate<'a>(
+    fn locate<'a>(
         &self,
         mut key: Key<'a>,
         request: &Request<'_>,
@@ -47,7 +61,7 @@ impl<V: Value> Cache<V> {
         if key.owner == 0
             && let Some(&first) = more_owners.split_off_first()
         {
-            key.owner = self.number_of(first)?;
+            key.owner = first.number_in(self.cache)?;
         }
         if !more_owners.is_empty() {
             key.owner |= MORE_OWNERS;
@@ -55,7 +69,7 @@ impl<V: Value> Cache<V> {
             bytes.try_reserve_exact(size).map_err(|_| Error::out_of_memory(size))?;
             bytes.extend_from_slice(key.bytes);
             for &owner in more_owners {
-                bytes.extend_from_slice(&self.number_of(owner)?.to_ne_bytes());
+                bytes.extend_from_slice(&owner.number_in(self.cache)?.to_ne_bytes());
             }
             bytes.extend_from_slice(&(more_owners.len() as u32).to_ne_bytes());
         }
@@ -67,22 +81,26 @@ impl<V: Value> Cache<V> {
 
     /// The lock-free lookup. `None` only means that the full one is needed.
     #[inline]
-    pub(super) fn hit(&self, key: Key<'_>, request: &Request<'_>) -> Result<Option<Ref<V>>> {
+    pub fn hit<V>(&self, reader: &Reader<V>, key: Key<'_>, request: &Request<'_>) -> Result<Option<Ref<V>>> {
         if is_plain(key, request) && !request.refresh {
-            return Ok(self.reader.hit(self.hasher.hash(key)));
+            return Ok(reader.hit(self.hasher.hash(key)));
         }
         let mut bytes = SmallVec::new();
         let located = self.locate(key, request, &mut bytes)?;
         match key.link {
             _ if request.refresh => Ok(None),
-            Link::Host(object) => self.hit_host_key(located, object),
-            _ => Ok(self.reader.hit(located)),
+            Link::Host(object) => Self::hit_host_key(reader, located, object),
+            _ => Ok(reader.hit(located)),
         }
     }
 
-    fn hit_host_key(&self, Hashed { key, hash }: Hashed<'_>, object: &dyn HostKey) -> Result<Option<Ref<V>>> {
+    fn hit_host_key<V>(
+        reader: &Reader<V>,
+        Hashed { key, hash }: Hashed<'_>,
+        object: &dyn HostKey,
+    ) -> Result<Option<Ref<V>>> {
         let mut failure = None;
-        let hit = self.reader.hit_where(hash, |entry| {
+        let hit = reader.hit_where(hash, |entry| {
             let other = Ref::key(entry);
             let may_match =
                 other.shape() == key.shape() && same_bytes(&other.bytes[NUMBER.end..], &key.bytes[NUMBER.end..]);
@@ -95,7 +113,7 @@ impl<V: Value> Cache<V> {
 
     /// Without `may_add`, a host key that is not in use gets a number that finds nothing.
     #[inline(always)]
-    pub(super) fn resolve<'a>(
+    pub fn resolve<'a>(
         &self,
         key: Key<'a>,
         request: &Request<'_>,
@@ -118,7 +136,7 @@ impl<V: Value> Cache<V> {
     ) -> Result<Hashed<'a>> {
         let Link::Host(object) = key.link else { return self.locate(key, request, bytes) };
         let (hash, owner) = self.locate(key, request, bytes).map(|located| (located.hash, located.key.owner))?;
-        let interned = self.shared.host_keys.find(object, owner.into(), may_add)?;
+        let interned = self.host_keys.find(object, owner.into(), may_add)?;
         bytes[NUMBER].copy_from_slice(&interned.as_ref().map_or(0, |interned| interned.number).to_ne_bytes());
         *anchor = interned.map(|interned| interned as _);
         let link = anchor.as_ref().map_or(key.link, Link::Anchor);

@@ -1,7 +1,7 @@
 //! What a cache counts.
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use crate::counter::{Counter, Reading};
+use crate::tiers::Tiers;
 
 /// A cache's counters and sizes.
 ///
@@ -49,56 +49,37 @@ pub struct Stats {
     pub saved_ns: u64,
 }
 
-/// What is counted off the hit path. Hits are counted by `memory`.
-#[derive(Clone, Copy)]
-pub enum Count {
-    StoreHits,
-    Misses,
-    Waits,
-    PeerWaits,
-    Builds,
-    BuildFailures,
-    StoreWrites,
-    StoreErrors,
-    StoreRejections,
-    Verified,
-    VerifyMismatches,
-    BuildNs,
-    SavedNs,
+/// What is counted off the hit path. Hits are counted by `memory`, and what stores do by `tiers`.
+#[derive(Default)]
+pub struct Counters {
+    pub store_hits: Counter,
+    pub misses: Counter,
+    pub waits: Counter,
+    pub peer_waits: Counter,
+    pub builds: Counter,
+    pub build_failures: Counter,
+    pub verified: Counter,
+    pub verify_mismatches: Counter,
+    pub build_ns: Counter,
+    pub saved_ns: Counter,
 }
 
-#[derive(Default)]
-pub struct Counters([AtomicU64; Count::SavedNs as usize + 1]);
-
 impl Counters {
-    pub fn bump(&self, count: Count) {
-        self.0[count as usize].fetch_add(1, Relaxed);
-    }
-
-    pub fn add(&self, count: Count, amount: u64) {
-        _ = self.0[count as usize].fetch_update(Relaxed, Relaxed, |sum| Some(sum.saturating_add(amount)));
-    }
-
-    pub fn reset(&self) {
-        self.0.iter().for_each(|counter| counter.store(0, Relaxed));
-    }
-
-    pub fn read(&self) -> Stats {
-        let get = |count: Count| self.0[count as usize].load(Relaxed);
+    pub fn read(&self, tiers: &Tiers, read: Reading) -> Stats {
         Stats {
-            store_hits: get(Count::StoreHits),
-            misses: get(Count::Misses),
-            waits: get(Count::Waits),
-            peer_waits: get(Count::PeerWaits),
-            builds: get(Count::Builds),
-            build_failures: get(Count::BuildFailures),
-            store_writes: get(Count::StoreWrites),
-            store_errors: get(Count::StoreErrors),
-            store_rejections: get(Count::StoreRejections),
-            verified: get(Count::Verified),
-            verify_mismatches: get(Count::VerifyMismatches),
-            build_ns: get(Count::BuildNs),
-            saved_ns: get(Count::SavedNs),
+            store_hits: read(&self.store_hits),
+            misses: read(&self.misses),
+            waits: read(&self.waits),
+            peer_waits: read(&self.peer_waits),
+            builds: read(&self.builds),
+            build_failures: read(&self.build_failures),
+            verified: read(&self.verified),
+            verify_mismatches: read(&self.verify_mismatches),
+            build_ns: read(&self.build_ns),
+            saved_ns: read(&self.saved_ns),
+            store_writes: tiers.total(read, |store| &store.writes),
+            store_errors: tiers.total(read, |store| &store.errors),
+            store_rejections: tiers.total(read, |store| &store.rejections),
             ..Stats::default()
         }
     }

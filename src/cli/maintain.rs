@@ -57,7 +57,7 @@ pub fn verify(store: &Admin, filter: &Filter, repair: bool, work: &Work) -> Resu
     }
     let unwanted: Vec<_> =
         checked.iter().filter(|(.., outcome)| repair && matches!(outcome, Err(Flaw::Damaged(_)))).collect();
-    let removed = work.each("removing", &unwanted, |&&(id, version, _)| store.remove(id, Some(version)).map(Some));
+    let removed = work.each("removing", &unwanted, |&&(id, version, _)| store.remove(id, version).map(Some));
     let repair = repair && removed.len() == damaged;
     let ending = match (damaged, repair) {
         (0, _) => "",
@@ -87,7 +87,7 @@ pub fn prune(store: &Admin, filter: &Filter, budget: &Budget, dry_run: bool, wor
     let unwanted = entries.split_off(entries.iter().take(most).take_while(fits).count());
     // By version, so that an entry which a job has just written anew stays.
     let gone = work.each("removing", &unwanted, |entry| {
-        Ok((dry_run || store.remove(entry.id, Some(entry.version))?).then_some(entry.id))
+        Ok((dry_run || store.remove(entry.id, entry.version)?).then_some(entry.id))
     });
     let gone: BTreeSet<_> = gone.into_iter().collect();
     let removed: Vec<_> = unwanted.into_iter().filter(|entry| gone.contains(&entry.id)).collect();

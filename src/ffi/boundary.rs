@@ -1,7 +1,7 @@
 //! The one place where panics stop and raw arguments become Rust ones.
 
 use std::any::Any;
-use std::ffi::{CStr, CString, c_char, c_void};
+use std::ffi::{CStr, c_char, c_void};
 use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
@@ -11,7 +11,7 @@ use crate::{Error, ErrorKind, Result};
 
 /// Runs the body of a call that returns a status. The error is reported after the body's locals have been dropped, so
 /// no destructor of the host can overwrite it.
-#[inline(always)]
+#[inline]
 pub fn call(body: impl FnOnce() -> Result<kiln_status>) -> kiln_status {
     match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(status)) => status,
@@ -31,7 +31,7 @@ pub unsafe fn call_for_handle<T>(out: *mut *mut T, body: impl FnOnce() -> Result
 }
 
 /// Runs the body of a call that has no status to return.
-#[inline(always)]
+#[inline]
 pub fn shield<R>(body: impl FnOnce() -> R) -> Option<R> {
     catch_unwind(AssertUnwindSafe(body)).map_err(report_panic).ok()
 }
@@ -65,7 +65,7 @@ pub unsafe fn output<'a, T>(pointer: *mut T, name: &str, blank: T) -> Result<&'a
     unsafe { optional_output(pointer, blank) }.ok_or_else(|| is_null(name))
 }
 
-#[inline(always)]
+#[inline]
 pub unsafe fn optional_output<'a, T>(pointer: *mut T, blank: T) -> Option<&'a mut T> {
     // SAFETY: the caller passes NULL or a pointer that may be written, though perhaps not yet read.
     unsafe { pointer.cast::<MaybeUninit<T>>().as_mut() }.map(|place| place.write(blank))
@@ -106,11 +106,6 @@ pub unsafe fn lossy_text(text: *const c_char) -> String {
 pub unsafe fn text<'a>(text: *const c_char, name: &str) -> Result<&'a str> {
     // SAFETY: passed on from the caller.
     unsafe { c_string(text) }.to_str().map_err(|_| Error::invalid(format!("{name} is not UTF-8")))
-}
-
-/// A message as a C string.
-pub fn c_text(text: &str) -> CString {
-    CString::new(text.replace('\0', "\\0")).unwrap_or_default()
 }
 
 /// Owns the context of one of the host's callbacks.
@@ -176,7 +171,7 @@ pub unsafe trait Growable: Copy {
     }
 
     /// As `read_unchecked`, but refuses a struct that is too short, or that sets a field from a later release.
-    #[inline(always)]
+    #[inline]
     unsafe fn read(source: *const Self) -> Result<Self> {
         // SAFETY: the caller's struct is as long as its first field says.
         unsafe {
@@ -248,13 +243,13 @@ pub(super) use growable;
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ffi::status::{KILN_INTERNAL, kiln_last_error};
+    use crate::ffi::status::{KILN_INTERNAL, last_error};
 
     #[test]
     fn a_panic_becomes_a_status_and_a_message() {
         assert_eq!(call(|| panic!("index {} is taken", 7)), KILN_INTERNAL);
         // SAFETY: the message is a C string, valid until the next call.
-        assert_eq!(unsafe { lossy_text(kiln_last_error()) }, "a bug in kilncache: index 7 is taken");
+        assert_eq!(unsafe { lossy_text(last_error()) }, "a bug in kilncache: index 7 is taken");
         assert_eq!(shield::<()>(|| panic!("no status")), None);
     }
 }

@@ -168,15 +168,7 @@ pub unsafe extern "C" fn kiln_cache_clear(cache: *mut kiln_cache, what: u32) -> 
         if what == 0 {
             return Err(Error::invalid("what is 0: pass at least one KILN_CLEAR_ flag"));
         }
-        // Memory last, or it could be filled again from a store.
-        let cleared = if what & KILN_CLEAR_STORES != 0 { cache.clear_stores() } else { Ok(()) };
-        if what & KILN_CLEAR_MEMORY != 0 {
-            cache.clear_memory();
-        }
-        if what & KILN_CLEAR_STATS != 0 {
-            cache.clear_stats();
-        }
-        cleared
+        cache.clear(what & KILN_CLEAR_STORES != 0, what & KILN_CLEAR_MEMORY != 0, what & KILN_CLEAR_STATS != 0)
     };
     // SAFETY: the header's contract.
     unsafe { on_cache(cache, clear) }

@@ -6,19 +6,17 @@ use std::sync::Arc;
 
 use super::boundary::{self, call, is_null, shield};
 use super::refs::{NO_REF, kiln_ref};
-use super::request::{KILN_KEY_BUILT, kiln_request, with_key, with_request};
+use super::request::{kiln_request, with_key, with_request};
 use super::status::{KILN_MISS, KILN_OK, kiln_status};
 use super::ticket::{hand_out, kiln_ticket};
 use super::trie::kiln_trie;
 use super::value::{HostType, HostValue};
-use crate::key::MOST_COMPARED_INLINE;
-use crate::sys::cold;
-use crate::{Cursor, Key, KeyKind, Result};
+use crate::{Cursor, Key, Result};
 
 /// Takes one sequence at a time, record by record. One thread uses it at a time, and callbacks must not use it at all.
 /// The trie changes only when a sequence is finished.
 pub struct kiln_cursor {
-    cursor: Cursor<HostValue>,
+    pub(super) cursor: Cursor<HostValue>,
     host_type: Arc<HostType>,
 }
 
@@ -51,7 +49,7 @@ pub unsafe extern "C" fn kiln_cursor_reset(cursor: *mut kiln_cursor) {
 /// It cannot unwind, so that `kiln_cursor_step` can jump to it.
 #[inline(never)]
 #[allow(improper_ctypes_definitions)]
-unsafe extern "C" fn with_record(
+pub(super) unsafe extern "C" fn with_record(
     cursor: *mut kiln_cursor,
     record: *const c_void,
     size: usize,
@@ -70,31 +68,6 @@ unsafe extern "C" fn with_record(
             KILN_MISS
         })
     })
-}
-
-/// Takes a copy of the next record, whose `kind` is `KILN_KEY_RAW`, `KILN_KEY_BUILT` or `KILN_KEY_HOST`. Returns `KILN_OK`
-/// if the prefix so far is known, and `KILN_MISS` if it is new. After an error the cursor has not moved. Does not block.
-/// cbindgen:prefix=KILN_HOT
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn kiln_cursor_step(
-    cursor: *mut kiln_cursor,
-    record: *const c_void,
-    size: usize,
-    kind: u32,
-) -> kiln_status {
-    // SAFETY: the header's contract.
-    unsafe {
-        if !record.is_null()
-            && size <= MOST_COMPARED_INLINE
-            && kind <= KILN_KEY_BUILT
-            && let Some(handle) = cursor.as_mut()
-            && handle.cursor.quick_step(Key::new(KeyKind(kind), std::slice::from_raw_parts(record.cast(), size)))
-        {
-            return KILN_OK;
-        }
-        cold();
-        with_record(cursor, record, size, kind, |cursor, record| cursor.step(record))
-    }
 }
 
 /// Returns what `kiln_cursor_step` would, without moving. Borrows the record, and does not block.

@@ -3,10 +3,10 @@
 use std::ffi::{c_char, c_void};
 use std::sync::Arc;
 
-use super::boundary::{HostContext, c_text};
+use super::boundary::HostContext;
 use super::cache::{kiln_cache, on_cache};
 use super::host_key::raw_parts;
-use super::status::kiln_status;
+use super::status::{c_text, kiln_status};
 use crate::{Event, EventHandler, Reason};
 
 /// The key was not seen before, or too long ago.

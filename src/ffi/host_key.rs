@@ -45,7 +45,7 @@ unsafe impl Send for HostObject {}
 unsafe impl Sync for HostObject {}
 
 impl HostObject {
-    #[inline(always)]
+    #[inline]
     pub unsafe fn borrow(key: *const c_void, key_size: usize) -> Result<Self> {
         let source = key.cast::<kiln_host_key>();
         // SAFETY: the caller passes `key_size` bytes, and no more than that are read.

@@ -3,7 +3,8 @@
 use std::ffi::{c_char, c_void};
 use std::sync::Arc;
 
-use super::boundary::{HostContext, c_text, shield};
+use super::boundary::{HostContext, shield};
+use super::status::c_text;
 use crate::log;
 
 /// Trouble that costs time. These are logged unless `KILN_LOG` is `off`.

@@ -9,6 +9,8 @@ mod boundary;
 
 mod status;
 
+mod errors;
+
 mod bytes;
 
 mod value;
@@ -22,6 +24,8 @@ mod owner;
 mod host_key;
 
 mod request;
+
+mod hot;
 
 mod lookup;
 

@@ -8,7 +8,7 @@ use super::cache::{kiln_cache, on_cache, or_default};
 use super::host_key::raw_parts;
 use super::owner::kiln_owner;
 use super::status::kiln_status;
-use crate::{Error, Format, KeyKind, Ref, Resident, Result};
+use crate::{Error, Format, Result};
 
 /// An entry in memory. It and all that it points to are valid during the visitor's call.
 #[repr(C)]
@@ -45,21 +45,18 @@ pub unsafe extern "C" fn kiln_cache_list(
     unsafe {
         on_cache(cache, |cache| {
             let visit = visit.ok_or_else(|| is_null("visit"))?;
-            for Resident { value, hits, build_ns, weight } in cache.entries(owner.as_ref().map(|owner| owner.0.id()))? {
-                let held = Ref::key(&value);
-                let ((key, key_size), num_owners) =
-                    (raw_parts(held), held.owners().count() as u32 - u32::from(held.kind == KeyKind::FUSION));
-                let (struct_size, key_kind, value) = (size_of::<kiln_entry>(), held.kind.0, value.pointer);
+            for resident in cache.entries(owner.as_ref().map(|owner| owner.0.id()))? {
+                let (key, key_size) = raw_parts(resident.key());
                 let entry = kiln_entry {
-                    struct_size,
+                    struct_size: size_of::<kiln_entry>(),
                     key,
                     key_size,
-                    key_kind,
-                    num_owners,
-                    value,
-                    hits,
-                    build_ns,
-                    bytes: weight,
+                    key_kind: resident.key().kind.0,
+                    num_owners: resident.owner_count() as u32,
+                    value: resident.value.pointer,
+                    hits: resident.hits,
+                    build_ns: resident.build_ns,
+                    bytes: resident.weight,
                 };
                 if !visit(context, &raw const entry) {
                     break;

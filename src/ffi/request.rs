@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::boundary::{self, Growable, check_flags, growable};
 use super::host_key::HostObject;
 use super::owner::kiln_owner;
-use crate::{Error, Key, KeyKind, MAX_KEY_SIZE, OwnerId, Request, Result};
+use crate::{Error, Key, KeyKind, OwnerId, Request, Result};
 
 /// The key is the caller's own bytes.
 pub const KILN_KEY_RAW: u32 = 0u32;
@@ -30,7 +30,7 @@ const _: () = {
 };
 
 /// Checks a key, and runs `body` with it.
-#[inline(always)]
+#[inline]
 pub(super) unsafe fn with_key<R>(
     key: *const c_void,
     size: usize,
@@ -74,9 +74,10 @@ pub struct kiln_request {
     pub flags: u32,
     /// A `KILN_KEY_` value, which is part of the key.
     pub key_kind: u32,
-    /// One limit for all waiting on others in this call. 0: none.
+    /// One limit for all waiting on others in this call. 0: none. A request to a server has its store's timeout instead.
     pub timeout_ms: u64,
-    /// Polled on the calling thread at least every 100 ms while it waits. True ends the call with `KILN_CANCELLED`.
+    /// Polled on the calling thread at least every 100 ms while it waits for others or for a store. True ends
+    /// the call with `KILN_CANCELLED`; a put keeps its value, and only gives up storing it.
     pub cancelled: Option<unsafe extern "C" fn(context: *mut c_void) -> bool>,
     /// Passed to `cancelled`.
     pub context: *mut c_void,
@@ -113,34 +114,8 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    /// The key, if it is plain to see that the arguments are valid and that a hit needs nothing more from them.
-    #[inline(always)]
-    pub unsafe fn plain_key<'a>(self, harmless_flags: u32) -> Option<Key<'a>> {
-        // SAFETY: passed on from the caller. The request's size is checked before the rest of it is read.
-        unsafe {
-            let (mut kind, mut owner) = (KeyKind::RAW, 0);
-            if !self.request.is_null() {
-                if self.request.cast::<usize>().read() != size_of::<kiln_request>() {
-                    return None;
-                }
-                let request = &*self.request;
-                if request.flags & !harmless_flags != 0 || request.key_kind > KILN_KEY_STATE || request.num_owners > 1 {
-                    return None;
-                }
-                kind = KeyKind(request.key_kind);
-                if request.num_owners == 1 {
-                    owner = request.owners.as_ref()?.as_ref()?.0.id().number;
-                }
-            }
-            (!self.key.is_null() && self.key_size <= MAX_KEY_SIZE).then(|| Key {
-                owner,
-                ..Key::new(kind, std::slice::from_raw_parts(self.key.cast::<u8>(), self.key_size))
-            })
-        }
-    }
-
     /// Checks the arguments, and runs `body` with them and with whether the request is a probe.
-    #[inline(always)]
+    #[inline]
     pub unsafe fn with_probe<R>(self, body: impl FnOnce(Key<'_>, &Request<'_>, bool) -> Result<R>) -> Result<R> {
         // SAFETY: passed on from the caller.
         let given = unsafe { kiln_request::read(self.request) }?;
@@ -172,7 +147,7 @@ impl Arguments {
     }
 
     /// Checks the arguments of a call that cannot be a probe, and runs `body` with them.
-    #[inline(always)]
+    #[inline]
     pub unsafe fn with<R>(self, body: impl FnOnce(Key<'_>, &Request<'_>) -> Result<R>) -> Result<R> {
         let body = |key: Key<'_>, request: &Request<'_>, is_probe| {
             if is_probe {

@@ -3,7 +3,6 @@
 use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, CString, c_char};
 
-use super::boundary::{c_text, lossy_text, shield};
 use crate::{Error, ErrorKind};
 
 /// The outcome of a call: one of the `KILN_` codes from `KILN_OK` to `KILN_INTERNAL`.
@@ -35,7 +34,12 @@ thread_local! {
     static MESSAGES_SET: Cell<u64> = const { Cell::new(0) };
 }
 
-fn set_last_error(message: &str) {
+/// A message as a C string.
+pub fn c_text(text: &str) -> CString {
+    CString::new(text.replace('\0', "\\0")).unwrap_or_default()
+}
+
+pub fn set_last_error(message: &str) {
     MESSAGES_SET.set(MESSAGES_SET.get().wrapping_add(1));
     // A thread that is past its destructors keeps no message.
     _ = LAST_ERROR.try_with(|last| last.replace(Some(c_text(message))));
@@ -88,7 +92,7 @@ fn failure_of(name: &str, status: kiln_status, has_message: bool) -> Error {
     }
 }
 
-fn status_name(status: kiln_status) -> &'static CStr {
+pub fn status_name(status: kiln_status) -> &'static CStr {
     match status {
         KILN_OK => c"KILN_OK",
         KILN_MISS => c"KILN_MISS",
@@ -104,29 +108,8 @@ fn status_name(status: kiln_status) -> &'static CStr {
     }
 }
 
-/// The library's version, such as "1.2.3". The string is static. Does not block.
-#[unsafe(no_mangle)]
-pub extern "C" fn kiln_version() -> *const c_char {
-    concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
-}
-
-/// The name of a status, such as "KILN_TIMEOUT". The string is static, and never NULL. Does not block.
-#[unsafe(no_mangle)]
-pub extern "C" fn kiln_status_name(status: kiln_status) -> *const c_char {
-    status_name(status).as_ptr()
-}
-
-/// Why the calling thread's last failed call failed; never NULL. The library owns the string, which is valid until the
-/// thread's next call. Does not block.
-#[unsafe(no_mangle)]
-pub extern "C" fn kiln_last_error() -> *const c_char {
+/// Valid until the thread sets another.
+pub fn last_error() -> *const c_char {
     let message = LAST_ERROR.try_with(|last| last.borrow().as_deref().map(CStr::as_ptr));
     message.ok().flatten().unwrap_or(c"".as_ptr())
-}
-
-/// Lets a callback say why it is about to return a failure. Copies `message`, which may be NULL. Does not block.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn kiln_set_last_error(message: *const c_char) {
-    // SAFETY: the caller passes NULL or a C string.
-    shield(|| set_last_error(&unsafe { lossy_text(message) }));
 }

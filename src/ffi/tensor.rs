@@ -39,7 +39,7 @@ pub struct kiln_tensor_state {
 const MOST_DIMENSIONS: usize = 1024;
 
 impl kiln_tensor {
-    #[inline(always)]
+    #[inline]
     unsafe fn borrow(&self) -> Option<Tensor<'_>> {
         let rank = self.ndim as u32 as usize;
         // SAFETY: the caller passes NULL or `ndim` elements.
@@ -62,7 +62,7 @@ impl kiln_tensor {
 }
 
 impl kiln_tensor_state {
-    #[inline(always)]
+    #[inline]
     unsafe fn borrow(&self) -> Option<TensorState<'_>> {
         let Self { ref tensor, version, storage, flags } = *self;
         let (address, offset) = (tensor.data.addr() as u64, tensor.byte_offset);

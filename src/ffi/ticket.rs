@@ -80,7 +80,7 @@ pub unsafe extern "C" fn kiln_ticket_fail(ticket: *mut kiln_ticket, message: *co
     shield(|| {
         // SAFETY: the header's contract.
         let (handle, message) = unsafe { (boundary::take(ticket), boundary::lossy_text(message)) };
-        handle.map(|handle| handle.ticket.fail(if message.is_empty() { "the build failed" } else { &message }))
+        handle.map(|handle| handle.ticket.fail(&message))
     });
 }
 

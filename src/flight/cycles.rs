@@ -35,7 +35,7 @@ impl Builder {
         self.0.store(this_thread(), Relaxed);
     }
 
-    /// For an heir, which is still waiting. The other waiters then check their edges again.
+    /// For the next leader, which is still waiting. The other waiters then check their edges again.
     pub fn set(&self, thread: ThreadId) {
         self.0.store(thread, Relaxed);
     }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use hashbrown::HashTable;
 
-use super::{Flight, Stage};
+use super::policy::Stage;
+use super::queue::Flight;
 use crate::error::Result;
 use crate::key::{Hashed, Key};
 
@@ -54,7 +55,7 @@ impl<T: Clone> Flights<T> {
     }
 
     /// Detaches every flight of the key, and returns the one that was attached.
-    #[inline(always)]
+    #[inline]
     pub fn detach(&mut self, key: Hashed<'_>) -> Option<Arc<Flight<T>>> {
         self.cleared.retain(|flight| flight.key() != key);
         if self.attached.is_empty() { None } else { self.take_attached(key) }

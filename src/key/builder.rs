@@ -1,38 +1,13 @@
-//! Named, typed fields in canonical bytes: equal fields give equal bytes, and different ones never do.
-//!
-//! ```text
-//! key    = field*                        in the order of their names
-//! field  = number(size + 1) name value
-//! value  = NONE | FALSE | TRUE | NATURAL number | NEGATIVE number(-1 - n) | FLOAT bits[8] | DIGEST blake3[32]
-//!        | STRING number(size) bytes | BYTES number(size) bytes | LIST value* END | MAP field* END
-//! number = LEB128, as short as it can be
-//! ```
+//! Making a key from fields.
 
+use std::io::Write;
 use std::ops::Range;
 
-use super::print::Escaped;
-use super::{Key, KeyKind, MAX_KEY_SIZE};
+use super::borrowed::{Key, KeyKind, MAX_KEY_SIZE};
+use super::encoding::{MAX_DEPTH, push_number, tag};
+use super::tensor::{Tensor, TensorState};
 use crate::error::{Error, Result};
-
-pub const MAX_DEPTH: usize = 64;
-
-/// Part of the stored format: these never change.
-pub mod tag {
-    pub const END: u8 = 0;
-    pub const NONE: u8 = 1;
-    pub const FALSE: u8 = 2;
-    pub const TRUE: u8 = 3;
-    pub const NATURAL: u8 = 4;
-    pub const NEGATIVE: u8 = 5;
-    pub const FLOAT: u8 = 6;
-    pub const STRING: u8 = 7;
-    pub const BYTES: u8 = 8;
-    pub const DIGEST: u8 = 9;
-    pub const LIST: u8 = 10;
-    pub const MAP: u8 = 11;
-    /// Never stored.
-    pub const STATE: u8 = 255;
-}
+use crate::text::Escaped;
 
 /// A value without parts. Values of different types differ, except that an integer is its value, signed or not.
 #[derive(Clone, Copy, Debug)]
@@ -46,14 +21,6 @@ pub enum Scalar<'a> {
     Float(f64),
     String(&'a [u8]),
     Bytes(&'a [u8]),
-}
-
-pub fn push_number(bytes: &mut Vec<u8>, mut number: u64) {
-    while number >= 0x80 {
-        bytes.push(number as u8 | 0x80);
-        number >>= 7;
-    }
-    bytes.push(number as u8);
 }
 
 #[derive(Clone, Copy)]
@@ -133,7 +100,7 @@ impl KeyBuilder {
     }
 
     /// Starts a value that makes the key one of this kind, and returns the bytes to append the rest to.
-    pub(super) fn start_local_value(&mut self, name: Option<&[u8]>, tag: u8, kind: KeyKind) -> Result<&mut Vec<u8>> {
+    fn start_local_value(&mut self, name: Option<&[u8]>, tag: u8, kind: KeyKind) -> Result<&mut Vec<u8>> {
         self.start_value(name, tag)?;
         self.local_kind = self.local_kind.filter(|&earlier| earlier == KeyKind::UNCACHEABLE).or(Some(kind));
         Ok(&mut self.bytes)
@@ -160,6 +127,53 @@ impl KeyBuilder {
             this.make_room(content.len())?;
             number.into_iter().for_each(|number| push_number(&mut this.bytes, number));
             this.bytes.extend_from_slice(content);
+            Ok(())
+        })
+    }
+
+    /// Adds a tensor's dtype, device, shape and strides, as a map with those names.
+    pub fn add_tensor_signature(&mut self, name: Option<&[u8]>, tensor: &Tensor<'_>) -> Result<()> {
+        // These spellings are part of stored keys, so a name is never added for a number that has none.
+        const TYPES: [&str; 7] = ["int", "uint", "float", "handle", "bfloat", "complex", "bool"];
+        const DEVICES: [&str; 3] = ["device0", "cpu", "cuda"];
+        let Tensor { dtype: (code, bits, lanes), device: (kind, number), .. } = *tensor;
+        self.step(|_| tensor.check())?;
+        self.begin_map(name)?;
+        self.add_text("device", |text| match DEVICES.get(kind as usize) {
+            Some(known) => write!(text, "{known}:{number}"),
+            None => write!(text, "device{kind}:{number}"),
+        })?;
+        self.add_text("dtype", |text| {
+            match TYPES.get(usize::from(code)) {
+                Some(known) => write!(text, "{known}{bits}"),
+                None => write!(text, "code{code}_{bits}"),
+            }?;
+            if lanes == 1 { Ok(()) } else { write!(text, "x{lanes}") }
+        })?;
+        for (part, name) in ["shape", "strides"].into_iter().enumerate() {
+            self.begin_list(Some(name.as_bytes()))?;
+            tensor.axes().try_for_each(|axis| self.add(None, Scalar::Int(axis[part])))?;
+            self.end()?;
+        }
+        self.end()
+    }
+
+    fn add_text(&mut self, name: &str, write: impl FnOnce(&mut &mut [u8]) -> std::io::Result<()>) -> Result<()> {
+        let mut buffer = [0; 32];
+        let mut rest = &mut buffer[..];
+        write(&mut rest).expect("two numbers and a word fit");
+        let unused = rest.len();
+        self.add(Some(name.as_bytes()), Scalar::String(&buffer[..buffer.len() - unused]))
+    }
+
+    /// Adds a tensor's state. The key then never reaches a store, and without a version it is never cached.
+    pub fn add_tensor_state(&mut self, name: Option<&[u8]>, state: &TensorState<'_>) -> Result<()> {
+        let kind = if state.version == TensorState::NO_VERSION { KeyKind::UNCACHEABLE } else { KeyKind::STATE };
+        self.step(|this| {
+            state.tensor.check()?;
+            let bytes = this.start_local_value(name, tag::STATE, kind)?;
+            bytes.extend_from_slice(state.words().map(u64::to_ne_bytes).as_flattened());
+            state.tensor.axes().for_each(|axis| bytes.extend_from_slice(axis.map(i64::to_ne_bytes).as_flattened()));
             Ok(())
         })
     }

@@ -1,10 +1,11 @@
 //! Reading a built key back, and comparing two.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
+use std::fmt::{self, Display, Formatter, Write};
 
-use super::builder::{MAX_DEPTH, tag};
-use super::print::Escaped;
+use super::encoding::{MAX_DEPTH, tag, take_number};
+use super::tensor::Words;
+use crate::text::{Escaped, write_hex};
 
 /// A value in a built key. The key itself is a map.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,13 +21,6 @@ pub enum Field<'a> {
     Digest(&'a [u8]),
     List(Vec<Field<'a>>),
     Map(BTreeMap<&'a [u8], Field<'a>>),
-}
-
-/// Takes a number from the front of `rest`.
-pub fn take_number(rest: &mut &[u8]) -> Option<u64> {
-    let digits = rest.split_off(..=rest.iter().take(10).position(|byte| byte & 0x80 == 0)?)?;
-    let number = digits.iter().rev().fold(0, |number, digit| number << 7 | u128::from(digit & 0x7f));
-    number.try_into().ok().filter(|_| digits.len() == 1 || digits.last() != Some(&0))
 }
 
 fn take<'a>(rest: &mut &'a [u8], size: u64) -> Option<&'a [u8]> {
@@ -69,7 +63,7 @@ impl<'a> Field<'a> {
             tag::STRING => Self::String(take_number(rest).and_then(|size| take(rest, size))?),
             tag::BYTES => Self::Bytes(take_number(rest).and_then(|size| take(rest, size))?),
             tag::DIGEST => Self::Digest(take(rest, 32)?),
-            tag::STATE if LOCAL => super::tensor::take_state(rest)?,
+            tag::STATE if LOCAL => take_state(rest)?,
             tag::MAP if depth < MAX_DEPTH => Self::take_map::<LOCAL>(rest, depth + 1)?,
             tag::LIST if depth < MAX_DEPTH => {
                 let mut items = Vec::new();
@@ -84,6 +78,59 @@ impl<'a> Field<'a> {
 
     fn has_parts(&self) -> bool {
         matches!(self, Self::List(_) | Self::Map(_))
+    }
+}
+
+/// Reads back what `add_tensor_state` wrote after its tag.
+fn take_state<'a>(rest: &mut &[u8]) -> Option<Field<'a>> {
+    let mut take =
+        |count: usize| Some(rest.split_off(..8 * count)?.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)));
+    let words: Words = take(7)?.collect::<Vec<_>>().try_into().ok()?;
+    let [address, device, layout, offset, version, storage, flags] = words;
+    let axes: Vec<_> = take(2 * (layout as u32 as usize))?.map(|word| word as i64).collect();
+    let list =
+        |items: &mut dyn Iterator<Item = i64>| Field::List(items.map(|item| Field::Integer(item.into())).collect());
+    let lists = [
+        ("device", list(&mut [device as i32, (device >> 32) as i32].into_iter().map(i64::from))),
+        (
+            "dtype",
+            list(&mut [layout >> 32 & 0xff, layout >> 40 & 0xff, layout >> 48].into_iter().map(|part| part as i64)),
+        ),
+        ("shape", list(&mut axes.iter().copied().step_by(2))),
+        ("strides", list(&mut axes.iter().copied().skip(1).step_by(2))),
+    ];
+    let numbers =
+        [("address", address), ("offset", offset), ("version", version), ("storage", storage), ("flags", flags)];
+    let fields = numbers.map(|(name, number)| (name, Field::Integer(number.into()))).into_iter().chain(lists);
+    Some(Field::Map(fields.map(|(name, value)| (name.as_bytes(), value)).collect::<BTreeMap<_, _>>()))
+}
+
+impl Display for Field<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::None => f.write_str("none"),
+            Self::Bool(value) => write!(f, "{value}"),
+            Self::Integer(value) => write!(f, "{value}"),
+            Self::Float(bits) if f64::from_bits(*bits).is_nan() => write!(f, "NaN({bits:#x})"),
+            Self::Float(bits) => write!(f, "{:?}", f64::from_bits(*bits)),
+            Self::String(text) => write!(f, "\"{}\"", Escaped(text)),
+            Self::Bytes(bytes) => write_hex(f, "0x", bytes),
+            Self::Digest(digest) => write_hex(f, "blake3:", &digest[..digest.len().min(8)]),
+            Self::List(items) => {
+                f.write_char('[')?;
+                for (index, item) in items.iter().enumerate() {
+                    write!(f, "{}{item}", if index == 0 { "" } else { "," })?;
+                }
+                f.write_char(']')
+            }
+            Self::Map(fields) => {
+                f.write_char('{')?;
+                for (index, (name, value)) in fields.iter().enumerate() {
+                    write!(f, "{}{}: {value}", if index == 0 { "" } else { ", " }, Escaped(name))?;
+                }
+                f.write_char('}')
+            }
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
-use super::Anchor;
+use super::anchor::Anchor;
 use crate::error::Result;
 use crate::sys::sync::Mutex;
 
@@ -37,7 +37,7 @@ struct Table {
     last_number: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Interner(Arc<Mutex<Table>>);
 
 /// The one copy of a host key. No other key, now or later, has its number.

@@ -5,7 +5,7 @@ use super::{Key, KeyKind, same_bytes};
 
 const KIND_BITS: u32 = 4;
 
-#[inline(always)]
+#[inline]
 fn head(record: Key<'_>) -> [u8; 4] {
     ((record.bytes.len() as u32) << KIND_BITS | record.kind.0).to_le_bytes()
 }
@@ -23,7 +23,7 @@ pub fn size_at_start(sequence: &[u8], record: Key<'_>) -> Option<usize> {
     (same_bytes(rest.get(..record.bytes.len())?, record.bytes) && *first == head(record)).then_some(size_of(record))
 }
 
-#[inline(always)]
+#[inline]
 pub fn size_of(record: Key<'_>) -> usize {
     4 + record.bytes.len()
 }

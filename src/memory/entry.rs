@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use smallvec::SmallVec;
 
-use super::pins::{self, Slot};
+use super::pins::{self, HazardPointer};
 use super::segments::AtomicPosition;
 use crate::error::{Error, Result};
 use crate::key::{Anchor, Hashed, Key, Shape, same_bytes};
@@ -86,7 +86,7 @@ pub struct Facts {
 pub struct Ref<V> {
     entry: NonNull<Entry<V>>,
     /// The slot that pins the entry. Without one, this holds one of the entry's counts.
-    slot: Option<&'static Slot>,
+    slot: Option<&'static HazardPointer>,
     owns: PhantomData<V>,
 }
 
@@ -128,18 +128,18 @@ impl<V> Ref<V> {
 
     /// # Safety
     /// The caller gives up a count of `entry`, or else `slot` has pinned it since before it was unlinked.
-    #[inline(always)]
-    pub(crate) unsafe fn from_parts(entry: NonNull<Entry<V>>, slot: Option<&'static Slot>) -> Self {
+    #[inline]
+    pub(crate) unsafe fn from_parts(entry: NonNull<Entry<V>>, slot: Option<&'static HazardPointer>) -> Self {
         Self { entry, slot, owns: PhantomData }
     }
 
-    #[inline(always)]
-    pub(crate) fn into_parts(self) -> (NonNull<Entry<V>>, Option<&'static Slot>) {
+    #[inline]
+    pub(crate) fn into_parts(self) -> (NonNull<Entry<V>>, Option<&'static HazardPointer>) {
         let this = ManuallyDrop::new(self);
         (this.entry, this.slot)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn entry(&self) -> &Entry<V> {
         // SAFETY: the count or the pin keeps it alive.
         unsafe { self.entry.as_ref() }
@@ -214,7 +214,7 @@ impl<V> Clone for Ref<V> {
 }
 
 impl<V> Drop for Ref<V> {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
         match self.slot {
             Some(slot) => slot.release(),
@@ -226,7 +226,7 @@ impl<V> Drop for Ref<V> {
 impl<V> Deref for Ref<V> {
     type Target = V;
 
-    #[inline(always)]
+    #[inline]
     fn deref(&self) -> &V {
         &self.entry().value
     }

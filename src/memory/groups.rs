@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-type Map<K, V> = HashMap<K, V, foldhash::fast::FixedState>;
+use crate::key::NumberHasher;
+
+type Map<K, V> = HashMap<K, V, NumberHasher>;
 
 struct Group {
     cap: u64,

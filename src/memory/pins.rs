@@ -1,6 +1,7 @@
-//! Pins: how a thread keeps an entry alive without writing to it.
+//! Hazard pointers: how a thread keeps an entry alive without writing to it.
 //!
-//! Each thread owns a few slots. A slot is *free* (null), *pinned* (an entry's address), or pinned and *watched* (the
+//! Each thread owns a few slots, each of which is one hazard pointer. To *pin* an entry is to put its address in one.
+//! A slot is *free* (null), *pinned* (an entry's address), or pinned and *watched* (the
 //! entry has left its table, and a count of it waits in `KEPT` for the slot to let go).
 //!
 //! - A reader announces the address in a slot, then checks that the table still holds it. A writer unlinks the entry,
@@ -30,33 +31,33 @@ const WATCHED: u32 = 1;
 /// The system has no heavy fence, so every release makes a fence of its own.
 const SELF_FENCING: u32 = 2;
 
-pub struct Slot {
+pub struct HazardPointer {
     pinned: AtomicPtr<()>,
     flags: AtomicU32,
 }
 
-impl Slot {
-    #[inline(always)]
+impl HazardPointer {
+    #[inline]
     fn is_free(&self) -> bool {
         self.pinned.load(Acquire).is_null()
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn pin(&'static self, entry: *mut ()) -> Pin {
         sync::announce(&self.pinned, entry);
         Pin(self)
     }
 
     /// May destroy the entry, so it is never called under a lock.
-    #[inline(always)]
+    #[inline]
     pub fn release(&self) {
         if self.vacate() {
-            self.settle();
+            self.finish_release();
         }
     }
 
     /// The first half of a release. True if the second must follow.
-    #[inline(always)]
+    #[inline]
     #[must_use]
     pub fn vacate(&self) -> bool {
         self.pinned.store(ptr::null_mut(), Release);
@@ -67,7 +68,7 @@ impl Slot {
     /// The second half of a release.
     #[cold]
     #[inline(never)]
-    pub fn settle(&self) {
+    pub fn finish_release(&self) {
         fence(SeqCst);
         if self.flags.load(Relaxed) & WATCHED != 0 {
             self.drop_unpinned();
@@ -100,12 +101,12 @@ impl Slot {
 
 /// Releases its slot when dropped, which may destroy an entry.
 #[repr(transparent)]
-pub struct Pin(&'static Slot);
+pub struct Pin(&'static HazardPointer);
 
 impl Pin {
     /// Leaves the release to the caller.
-    #[inline(always)]
-    pub fn into_slot(self) -> &'static Slot {
+    #[inline]
+    pub fn into_slot(self) -> &'static HazardPointer {
         ManuallyDrop::new(self).0
     }
 }
@@ -117,7 +118,7 @@ impl Drop for Pin {
 }
 
 struct Kept {
-    slot: &'static Slot,
+    slot: &'static HazardPointer,
     entry: usize,
     _count: Box<dyn Send>,
 }
@@ -125,7 +126,7 @@ struct Kept {
 global! { static KEPT: Mutex<Vec<Kept>> = Mutex::new(Vec::new()); }
 
 /// Every slot that may hold an entry that was unlinked before this call, with what it holds.
-pub fn pinned() -> impl Iterator<Item = (&'static Slot, *mut ())> {
+pub fn pinned() -> impl Iterator<Item = (&'static HazardPointer, *mut ())> {
     fence(SeqCst);
     std::iter::successors(Thread::newest(), |thread| thread.older)
         // Without a branch for each slot, since nearly all are free.
@@ -140,7 +141,7 @@ pub fn pinned() -> impl Iterator<Item = (&'static Slot, *mut ())> {
 pub struct Thread {
     /// The `thread_address` of the thread that has these slots, or 0.
     address: AtomicUsize,
-    slots: [Slot; SLOTS],
+    slots: [HazardPointer; SLOTS],
     /// Indexes each cache's per-thread state, so it is small and dense. Counts from 1.
     pub number: Position,
     older: Option<&'static Thread>,
@@ -168,7 +169,7 @@ impl Drop for AtExit {
 }
 
 impl Thread {
-    #[inline(always)]
+    #[inline]
     pub fn current() -> Option<&'static Self> {
         CURRENT.with(Cell::get)
     }
@@ -191,7 +192,10 @@ impl Thread {
             address: AtomicUsize::new(0),
             number: Position::new(older.and_then(|older| older.number.index()).unwrap_or(0) + 1),
             older,
-            slots: std::array::from_fn(|_| Slot { pinned: AtomicPtr::default(), flags: AtomicU32::new(flags) }),
+            slots: std::array::from_fn(|_| HazardPointer {
+                pinned: AtomicPtr::default(),
+                flags: AtomicU32::new(flags),
+            }),
         }));
         NEWEST.store(ptr::from_ref(thread).cast_mut(), SeqCst);
         thread
@@ -202,14 +206,14 @@ impl Thread {
         unsafe { NEWEST.load(Acquire).as_ref() }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn address(&self) -> usize {
         self.address.load(Relaxed)
     }
 
     /// A free slot that a `Ref` may keep.
-    #[inline(always)]
-    pub fn spare_slot(&'static self) -> Option<&'static Slot> {
+    #[inline]
+    pub fn spare_slot(&'static self) -> Option<&'static HazardPointer> {
         let (first, rest) = (&self.slots[0], &self.slots[1..SLOTS - 1]);
         if first.is_free() {
             return Some(first);
@@ -219,7 +223,7 @@ impl Thread {
     }
 
     /// The slot that is lent only for the length of a lookup.
-    pub fn last_slot(&'static self) -> Option<&'static Slot> {
+    pub fn last_slot(&'static self) -> Option<&'static HazardPointer> {
         self.slots.last().filter(|slot| slot.is_free())
     }
 }

@@ -3,7 +3,11 @@
 //! Eviction takes the entry with the lowest *priority*: the time of its last use plus its *credit*. The clock then jumps to
 //! that priority. With a credit that grows with cost over size this is GreedyDual-Size, and with equal credits it is LRU.
 
-use super::Budget;
+#[derive(Clone, Copy)]
+pub struct Budget {
+    pub entries: u64,
+    pub bytes: u64,
+}
 
 /// Which entry makes way for a new one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -6,27 +6,21 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use lru::LruCache;
 
-use super::Reader;
 use super::entry::{Ref, Unlinked};
 use super::groups::Groups;
-use super::policy::{self, Policy};
+use super::policy::{self, Budget, Policy};
 use super::queue::Queue;
+use super::reader::Reader;
 use super::segments::Position;
 use super::table::TableWriter;
 use super::usage::UsageWriter;
-use crate::key::{Hashed, Key, Shape};
+use crate::key::{Hashed, Key, NumberHasher, Shape};
 
 /// Up to half of the indices can be awaiting reuse, and two more for each thread.
 const MOST_ENTRIES: u64 = Position::LIMIT as u64 / 2 - (1 << 20);
 
 /// While unused entries replace one another, the order between threads may be off by one in so many of the entries.
 const ORDER_TOLERANCE: usize = 32;
-
-#[derive(Clone, Copy)]
-pub struct Budget {
-    pub entries: u64,
-    pub bytes: u64,
-}
 
 pub struct MemoryStats {
     pub hits: u64,
@@ -45,7 +39,7 @@ pub enum Departure {
 }
 
 /// A key's hash and shape stand in for it: a mix-up only gives a miss the wrong reason.
-type Departures = LruCache<(u32, Shape), Departure>;
+type Departures = LruCache<(u32, Shape), Departure, NumberHasher>;
 const REMEMBERED_DEPARTURES: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
 
 /// No method drops a value: entries that leave are collected for [`Memory::take_unlinked`].
@@ -87,7 +81,7 @@ impl<V: Send + Sync + 'static> Memory<V> {
     }
 
     /// Finds the entry and marks it as just used, without counting a hit.
-    #[inline(always)]
+    #[inline]
     pub fn get(&mut self, key: Hashed<'_>) -> Option<Ref<V>> {
         self.peek(key).inspect(|entry| {
             self.table.mark_used(entry);
@@ -96,7 +90,7 @@ impl<V: Send + Sync + 'static> Memory<V> {
     }
 
     /// Finds the entry, and leaves no trace.
-    #[inline(always)]
+    #[inline]
     pub fn peek(&self, key: Hashed<'_>) -> Option<Ref<V>> {
         Some(Ref::clone(&*self.table.get(self.table.index_of(key)?)?))
     }
@@ -140,7 +134,7 @@ impl<V: Send + Sync + 'static> Memory<V> {
         are_open
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn remove(&mut self, key: Hashed<'_>) -> bool {
         self.table.index_of(key).map(|index| self.remove_at(index, Departure::Cleared)).is_some()
     }
@@ -158,7 +152,11 @@ impl<V: Send + Sync + 'static> Memory<V> {
     }
 
     pub fn remember_departures(&mut self, is_wanted: bool) {
-        let new = || Box::new(LruCache::sparse(REMEMBERED_DEPARTURES));
+        let new = || {
+            let mut departures = Box::new(LruCache::unbounded_with_hasher(NumberHasher::default()));
+            departures.resize(REMEMBERED_DEPARTURES);
+            departures
+        };
         self.departures = is_wanted.then(|| self.departures.take().unwrap_or_else(new));
     }
 

@@ -47,12 +47,12 @@ impl Position {
         (self != Self::NOWHERE).then(|| ((FIRST << self.segment()) - FIRST + self.offset()) as u32)
     }
 
-    #[inline(always)]
+    #[inline]
     fn segment(self) -> usize {
         (self.0 >> OFFSET_BITS) as usize
     }
 
-    #[inline(always)]
+    #[inline]
     fn offset(self) -> usize {
         (self.0 & ((1 << OFFSET_BITS) - 1)) as usize
     }
@@ -65,12 +65,12 @@ impl AtomicPosition {
         Self(AtomicU32::new(Position::NOWHERE.0))
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn get(&self) -> Position {
         Position(self.0.load(Acquire))
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn set(&self, position: Position) {
         self.0.store(position.0, Release);
     }
@@ -85,7 +85,7 @@ pub struct Segments<T: Zeroed>([AtomicPtr<T>; SEGMENTS]);
 
 impl<T: Zeroed> Segments<T> {
     /// `None` until the element's segment has been made.
-    #[inline(always)]
+    #[inline]
     pub fn get(&self, position: Position) -> Option<&T> {
         let start = self.0.get(position.segment())?.load(Acquire);
         // SAFETY: a position's offset is less than its segment's length, and a segment lives as long as `self`.
@@ -96,7 +96,7 @@ impl<T: Zeroed> Segments<T> {
         &self.make_segment(position.segment())[position.offset()]
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn segment(&self, number: usize) -> Option<&[T]> {
         let start = self.0.get(number)?.load(Acquire);
         // SAFETY: that is the length it was made with, and it lives as long as `self`.

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::entry::{Borrowed, Counted, Entry, Ref, Unlinked};
-use super::pins::{Pin, Slot, Thread};
+use super::pins::{HazardPointer, Pin, Thread};
 use super::segments::{Position, Segments};
 use crate::key::{Hashed, Key};
 use crate::sys::sync::{AtomicPtr, AtomicUsize};
@@ -32,7 +32,7 @@ const TAG_MASK: usize = (1 << TAG_BITS) - 1;
 const USED: usize = 1;
 
 /// That of a used entry, and so never 0.
-#[inline(always)]
+#[inline]
 fn tag(hash: u32) -> usize {
     (hash >> (u32::BITS - TAG_BITS)) as usize | USED
 }
@@ -47,7 +47,7 @@ fn is_used(word: usize) -> bool {
     word & USED != 0
 }
 
-#[inline(always)]
+#[inline]
 fn entry_in<V>(word: usize) -> *mut Entry<V> {
     ptr::with_exposed_provenance_mut((word & !TAG_MASK).rotate_right(ROTATION))
 }
@@ -57,7 +57,7 @@ fn entry_in<V>(word: usize) -> *mut Entry<V> {
 struct Buckets<'a>(&'a [Bucket]);
 
 impl<'a> Buckets<'a> {
-    #[inline(always)]
+    #[inline]
     fn at(self, position: usize) -> &'a Bucket {
         // SAFETY: the slice is never empty, and the mask is below its length.
         unsafe { self.0.get_unchecked(position & (self.0.len() - 1)) }
@@ -100,7 +100,7 @@ pub struct Table<V> {
 }
 
 impl<V> Table<V> {
-    #[inline(always)]
+    #[inline]
     fn buckets(&self) -> Buckets<'_> {
         let mask = self.mask.load(Acquire);
         // SAFETY: see `start`. Segments live as long as `self`.
@@ -149,7 +149,7 @@ impl<V> Table<V> {
 
     /// The entry in `word`, if the bucket still holds that, and if it has the key that may be given.
     #[inline(always)]
-    fn pin(slot: &'static Slot, bucket: &Bucket, word: usize, key: Option<Key<'_>>) -> Result<Ref<V>, Pin> {
+    fn pin(slot: &'static HazardPointer, bucket: &Bucket, word: usize, key: Option<Key<'_>>) -> Result<Ref<V>, Pin> {
         let entry = entry_in::<V>(word);
         // The end of the header and the key arrive while the pin waits for earlier stores.
         pages::prefetch(entry.wrapping_add(1).wrapping_byte_sub(32));
@@ -212,7 +212,7 @@ impl<V: Send + Sync + 'static> TableWriter<V> {
     }
 
     /// Unlike a reader, this never misses an entry that is there.
-    #[inline(always)]
+    #[inline]
     pub fn index_of(&self, key: Hashed<'_>) -> Option<u32> {
         // Most new keys end here.
         if self.table.buckets().at(key.hash as usize).load(Relaxed) == 0 { None } else { self.search(key) }

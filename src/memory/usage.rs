@@ -35,7 +35,7 @@ const LONGEST_RUN: u64 = 256;
 const SHORTCUTS: usize = if cfg!(loom) { 1 } else { 64 };
 
 /// Stacks lie a power of two and a guard page apart. The multiplier was searched for, to tell most such threads apart.
-#[inline(always)]
+#[inline]
 fn shortcut_number(thread_address: usize) -> usize {
     ((thread_address as u32).wrapping_mul(0x1F58D) >> 26) as usize % SHORTCUTS
 }
@@ -58,7 +58,7 @@ pub struct Lane {
 }
 
 impl Lane {
-    #[inline(always)]
+    #[inline]
     pub fn count_hit<V>(&self, entry: &Ref<V>) {
         let entry = entry.entry();
         self.hits.store(self.hits.load(Relaxed) + 1, Relaxed);
@@ -88,7 +88,7 @@ impl Lane {
     }
 
     /// Advances the clock, and returns the time before.
-    #[inline(always)]
+    #[inline]
     fn tick(&self) -> u64 {
         let then = self.clock.load(Relaxed);
         self.clock.store(then.max(self.floor.load(Relaxed)) + 1, Relaxed);
@@ -96,7 +96,7 @@ impl Lane {
     }
 
     /// Records a use, with so many more hits. True if the count has wrapped, and must be carried.
-    #[inline(always)]
+    #[inline]
     fn file(&self, position: Position, time: u64, hits: u64) -> bool {
         let Some(cell) = self.cells.get(position) else {
             cold();
@@ -107,7 +107,7 @@ impl Lane {
         count > COUNT_MASK
     }
 
-    #[inline(always)]
+    #[inline]
     fn carry(&self, position: Position) {
         if let Some(carries) = self.carries.get(position) {
             carries.fetch_add(1, Relaxed);
@@ -150,19 +150,19 @@ impl Default for Usage {
 }
 
 impl Usage {
-    #[inline(always)]
+    #[inline]
     fn shortcut(&self, thread_address: usize) -> &AtomicPtr<Lane> {
         &self.shortcuts[shortcut_number(thread_address)]
     }
 
-    #[inline(always)]
+    #[inline]
     fn follow(&self, lane: &AtomicPtr<Lane>) -> Option<&Lane> {
         // SAFETY: a lane is freed only when `self` is.
         unsafe { lane.load(Acquire).as_ref() }
     }
 
     /// The calling thread's lane, if there is a shortcut to it.
-    #[inline(always)]
+    #[inline]
     pub fn quick_lane(&self) -> Option<(&Lane, &'static Thread)> {
         let address = thread_address();
         let lane = self.follow(self.shortcut(address))?;

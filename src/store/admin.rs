@@ -4,11 +4,17 @@ use std::ffi::OsStr;
 use std::fmt;
 use std::path::Path;
 
+use super::backend::Listed;
 use super::format::{self, Flaw};
-use super::id::is_hex;
+use super::handle::Store;
+use super::id::{Id, Scope, is_hex};
 use super::location::{self, Location};
-use super::{Id, Listed, Scope, Store, StoreOptions};
+use super::options::StoreOptions;
+use crate::deadline::Deadline;
 use crate::error::{Error, Result};
+
+/// Ctrl-C ends the command, so no request needs a deadline of its own.
+const NEVER: Deadline<'_> = Deadline::NEVER;
 
 /// Reads leave no trace in the store.
 pub struct Admin {
@@ -50,7 +56,10 @@ impl Admin {
 
     /// Every entry, in no order.
     pub fn list(&self) -> Result<Vec<Listed>> {
-        self.reader.list(None, usize::MAX).map_err(|error| self.reader.error("list", &error))
+        self.reader
+            .backend()
+            .and_then(|backend| backend.list(None, usize::MAX, NEVER))
+            .map_err(|error| self.reader.error("list", &error))
     }
 
     fn on_entry<T>(&self, action: &str, id: Id, result: std::io::Result<T>) -> Result<T> {
@@ -59,12 +68,12 @@ impl Admin {
 
     /// The start of an entry, for [`format::parse_header`].
     pub fn header(&self, id: Id) -> Result<Option<Vec<u8>>> {
-        self.on_entry("read", id, self.reader.header_bytes(id, 2 * crate::MAX_KEY_SIZE))
+        self.on_entry("read", id, self.reader.header_bytes(id, 2 * crate::key::MAX_KEY_SIZE, NEVER))
     }
 
     /// A whole entry, unchecked.
     pub fn read(&self, id: Id) -> Result<Option<Vec<u8>>> {
-        self.on_entry("read", id, self.reader.0.backend.read(id))
+        self.on_entry("read", id, self.reader.backend().and_then(|backend| backend.get(id, NEVER)))
     }
 
     /// Whether `KILN_SECRET` is set.
@@ -74,7 +83,7 @@ impl Admin {
 
     /// Checks an entry as a cache would, or without `needs_signature` as one that has no secret.
     pub fn check(&self, id: Id, entry: &[u8], needs_signature: bool) -> Result<(), Flaw> {
-        let (header, _) = format::parse(entry, if needs_signature { &self.reader.0.signing_keys } else { &[] })?;
+        let (header, _) = format::parse(entry, if needs_signature { self.reader.signing_keys() } else { &[] })?;
         (Scope::new(header.name, header.compat).id_of(header.key) == id).then_some(()).ok_or(format::MISPLACED)
     }
 
@@ -83,12 +92,16 @@ impl Admin {
         if sign {
             self.writer.seal(entry, None);
         }
-        self.on_entry("write", id, self.writer.write(id, entry, replace))
+        self.on_entry("write", id, self.writer.backend().and_then(|backend| backend.put(id, entry, replace, NEVER)))
     }
 
-    /// False if there was no such entry. With a [`format::version`], spares any other.
-    pub fn remove(&self, id: Id, version: Option<u64>) -> Result<bool> {
-        self.on_entry("remove", id, self.writer.0.backend.remove(id, version))
+    /// False if there was no entry with this [`format::version`].
+    pub fn remove(&self, id: Id, version: u64) -> Result<bool> {
+        self.on_entry(
+            "remove",
+            id,
+            self.writer.backend().and_then(|backend| backend.remove_version(id, version, NEVER)),
+        )
     }
 }
 

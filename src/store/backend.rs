@@ -3,30 +3,42 @@
 use std::io;
 use std::time::{Duration, SystemTime};
 
+use super::format;
 use super::id::Id;
+use crate::deadline::Deadline;
 
+/// Only `get`, `put` and `remove` are required. A method that waits gives up, with any error, when its deadline says so.
 pub trait Backend: Send + Sync {
     /// The entry, which this marks as used. It may stop after a head that does not fit the entry's size.
-    fn read(&self, id: Id) -> io::Result<Option<Vec<u8>>>;
-
-    /// The entry's first `size` bytes, or all of a shorter one.
-    fn peek(&self, id: Id, size: usize) -> io::Result<Option<Vec<u8>>>;
+    fn get(&self, id: Id, deadline: Deadline<'_>) -> io::Result<Option<Vec<u8>>>;
 
     /// Adds the whole entry or nothing. False if there was one already and `replace` is not set.
-    fn write(&self, id: Id, entry: &[u8], replace: bool) -> io::Result<bool>;
+    fn put(&self, id: Id, entry: &[u8], replace: bool, deadline: Deadline<'_>) -> io::Result<bool>;
 
-    /// False if there was no such entry. With a `format::version`, spares any other.
-    fn remove(&self, id: Id, version: Option<u64>) -> io::Result<bool>;
+    /// False if there was no such entry.
+    fn remove(&self, id: Id, deadline: Deadline<'_>) -> io::Result<bool>;
 
-    /// The entries, or those with one `Id::key`, in no order. Unless `most` is `usize::MAX` it is a sample, of about that
+    /// At least the entry's first `_size` bytes, or all of a shorter one.
+    fn get_start(&self, id: Id, _size: usize, deadline: Deadline<'_>) -> io::Result<Option<Vec<u8>>> {
+        self.get(id, deadline)
+    }
+
+    /// Removes the entry if it has this [`format::version`]. A store that can do so in one step should.
+    fn remove_version(&self, id: Id, version: u64, deadline: Deadline<'_>) -> io::Result<bool> {
+        let head = self.get_start(id, format::HEAD_SIZE, deadline)?;
+        Ok(head.is_some_and(|head| format::version(&head) == version) && self.remove(id, deadline)?)
+    }
+
+    /// The entries, or those with one `Id::key`, in no order. Unless `_most` is `usize::MAX` it is a sample, of about that
     /// many or of what a bounded search finds.
-    fn list(&self, key: Option<u128>, most: usize) -> io::Result<Vec<Listed>>;
+    fn list(&self, _key: Option<u128>, _most: usize, _: Deadline<'_>) -> io::Result<Vec<Listed>> {
+        Err(io::Error::new(io::ErrorKind::Unsupported, "this kind of store cannot be listed"))
+    }
 
-    /// Starts to seek the claim on an entry.
-    fn bid(&self, id: Id) -> io::Result<Box<dyn Bid>>;
-
-    /// The longest pause between a waiter's attempts.
-    fn poll_interval(&self) -> Duration;
+    /// A lease on building the entry, not yet acquired. In a store without them, nobody waits for a peer.
+    fn lease(&self, _: Id) -> io::Result<Option<Box<dyn Lease>>> {
+        Ok(None)
+    }
 
     /// Whether a read is dear enough that one process should do it for its machine.
     fn is_remote(&self) -> bool {
@@ -34,9 +46,17 @@ pub trait Backend: Send + Sync {
     }
 
     /// Removes what is over the budget, if there is one.
-    fn trim(&self) -> io::Result<()> {
+    fn trim(&self, _: Deadline<'_>) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// What opening a location gives.
+pub struct Opened {
+    /// The same for every spelling of one location, and free of secrets.
+    pub name: String,
+    /// Or why the store cannot be used at all.
+    pub backend: io::Result<Box<dyn Backend>>,
 }
 
 /// An entry in a listing.
@@ -50,62 +70,41 @@ pub struct Listed {
     pub used: Option<SystemTime>,
 }
 
-/// One party's pursuit of one claim. Dropping it releases the claim, except in the child of a `fork`.
-pub trait Bid: Send + Sync {
+/// The right to build one entry, which one process has at a time. No machine's clock is compared with another's.
+pub trait Lease: Send + Sync {
     /// Never waits for the holder.
-    fn attempt(&mut self) -> io::Result<Attempt>;
+    fn try_acquire(&mut self, deadline: Deadline<'_>) -> io::Result<Attempt>;
 
-    /// As the holder: tells those who wait that no entry is coming.
-    fn renounce(&mut self);
+    /// Called once, after it was acquired. Does nothing if it has passed to someone else.
+    fn release(&mut self, waiters: Waiters, deadline: Deadline<'_>) -> io::Result<()>;
+
+    /// The longest pause between a waiter's attempts.
+    fn poll_interval(&self) -> Duration;
+
+    /// How long it lasts unless it is renewed. `None`: until its holder dies.
+    fn term(&self) -> Option<Duration> {
+        None
+    }
+
+    /// False if it has passed to someone else.
+    fn renew(&mut self, _: Deadline<'_>) -> io::Result<bool> {
+        Ok(true)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Attempt {
-    Won,
-    Taken,
+    Acquired,
+    HeldElsewhere,
     /// Waiting would not produce an entry.
-    Futile,
+    BuildAnyway,
 }
 
-/// A store that cannot be used at all.
-pub struct Unavailable(pub String);
-
-impl Unavailable {
-    pub fn fail<T>(&self) -> io::Result<T> {
-        Err(io::Error::new(io::ErrorKind::NotFound, self.0.clone()))
-    }
-}
-
-impl Backend for Unavailable {
-    fn read(&self, _: Id) -> io::Result<Option<Vec<u8>>> {
-        self.fail()
-    }
-
-    fn peek(&self, _: Id, _: usize) -> io::Result<Option<Vec<u8>>> {
-        self.fail()
-    }
-
-    fn write(&self, _: Id, _: &[u8], _: bool) -> io::Result<bool> {
-        self.fail()
-    }
-
-    fn remove(&self, _: Id, _: Option<u64>) -> io::Result<bool> {
-        self.fail()
-    }
-
-    fn list(&self, _: Option<u128>, _: usize) -> io::Result<Vec<Listed>> {
-        self.fail()
-    }
-
-    fn bid(&self, _: Id) -> io::Result<Box<dyn Bid>> {
-        self.fail()
-    }
-
-    fn poll_interval(&self) -> Duration {
-        Duration::MAX
-    }
-
-    fn trim(&self) -> io::Result<()> {
-        self.fail()
-    }
+/// What those who wait for a lease should do once it is released.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Waiters {
+    /// Load the entry, or else let one of them take over.
+    TakeTurns,
+    /// No entry is coming, so build side by side rather than one after another.
+    AllBuild,
 }

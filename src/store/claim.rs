@@ -1,12 +1,21 @@
 //! Claims: how processes agree on who builds. They only save work, and nothing else depends on them.
+//!
+//! A claim is a store's lease. If that has a term, a thread renews it for as long as it is held.
 
 use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
-use super::backend::{Attempt, Bid};
-use super::{Id, Store};
-use crate::sys::sync::{Mutex, global};
+use super::backend::{Attempt, Lease, Waiters};
+use super::handle::Store;
+use super::id::Id;
+use crate::deadline::{Cancellation, Deadline};
+use crate::sys::sync::{Event, Mutex, global};
+use crate::sys::{fork, process};
 
 global! {
     /// By store and entry. A child of `fork` keeps its parent's, since the parent's build may be waiting for the child.
@@ -17,48 +26,112 @@ global! {
 pub struct Claim {
     store: Store,
     id: Id,
-    bid: Option<Box<dyn Bid>>,
+    generation: u32,
+    /// `None` before the first attempt, and while `renewer` has it.
+    lease: Option<Box<dyn Lease>>,
+    renewer: Option<Renewer>,
     is_held: bool,
 }
 
 impl Claim {
     pub fn new(store: &Store, id: Id) -> Self {
-        Self { store: store.clone(), id, bid: None, is_held: false }
+        Self { store: store.clone(), id, generation: fork::generation(), lease: None, renewer: None, is_held: false }
     }
 
     fn place(&self) -> (Arc<str>, Id) {
-        (Arc::clone(&self.store.0.name), self.id)
+        (Arc::clone(self.store.name()), self.id)
     }
 
     pub fn store(&self) -> &Store {
         &self.store
     }
 
-    /// Waiting for this process's own claim is futile: its holder may be the calling thread.
-    pub fn attempt(&mut self) -> io::Result<Attempt> {
+    /// Never waits for the holder. Nobody should wait for this process's own claim, which the calling thread may hold.
+    pub fn try_acquire(&mut self, deadline: Deadline<'_>) -> io::Result<Attempt> {
         if HELD.lock().contains(&self.place()) {
-            return Ok(Attempt::Futile);
+            return Ok(Attempt::BuildAnyway);
         }
-        let bid = match &mut self.bid {
-            Some(bid) => bid,
-            none => none.insert(self.store.0.backend.bid(self.id)?),
-        };
-        let attempt = bid.attempt()?;
-        self.is_held = attempt == Attempt::Won && HELD.lock().insert(self.place());
+        if self.lease.is_none() {
+            self.lease = self.store.backend()?.lease(self.id)?;
+        }
+        let attempt = self.lease.as_mut().map_or(Ok(Attempt::BuildAnyway), |lease| lease.try_acquire(deadline))?;
+        if attempt == Attempt::Acquired {
+            self.renewer = self.lease.take_if(|lease| lease.term().is_some()).map(Renewer::start).transpose()?;
+            self.is_held = true;
+            HELD.lock().insert(self.place());
+        }
         Ok(attempt)
     }
 
-    /// Releases the claim, and tells the waiters to build side by side rather than one after another.
-    pub fn renounce(mut self) {
-        self.bid.iter_mut().for_each(|bid| bid.renounce());
+    /// The longest pause between attempts.
+    pub fn poll_interval(&self) -> Duration {
+        self.lease.as_ref().map_or(Duration::MAX, |lease| lease.poll_interval())
+    }
+
+    /// If this fails, the lease lapses.
+    pub fn release(&mut self, waiters: Waiters, deadline: Deadline<'_>) {
+        if !std::mem::take(&mut self.is_held) {
+            return;
+        }
+        if self.generation != fork::generation() {
+            // The thread, and the lease, are the parent's.
+            std::mem::forget(self.renewer.take());
+        } else if let Some(mut lease) = self.lease.take().or_else(|| self.renewer.take()?.stop(deadline)) {
+            _ = lease.release(waiters, deadline);
+        }
+        HELD.lock().remove(&self.place());
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.bid = None;
-        if self.is_held {
-            HELD.lock().remove(&self.place());
+        self.release(Waiters::TakeTurns, Deadline::NEVER);
+    }
+}
+
+#[derive(Default)]
+struct Stop {
+    is_set: AtomicBool,
+    /// Even in the middle of a renewal, which may then reach the server after the release.
+    is_urgent: AtomicBool,
+    changed: Event,
+}
+
+struct Renewer(JoinHandle<Box<dyn Lease>>, Arc<Stop>);
+
+impl Renewer {
+    fn start(mut lease: Box<dyn Lease>) -> io::Result<Self> {
+        let stop = Arc::<Stop>::default();
+        let signal = Arc::clone(&stop);
+        let renew = move || {
+            keep_renewing(&mut *lease, &signal);
+            lease
+        };
+        Ok(Self(process::spawn_without_signals("kilncache-lease", renew)?, stop))
+    }
+
+    fn stop(self, deadline: Deadline<'_>) -> Option<Box<dyn Lease>> {
+        let Self(thread, stop) = self;
+        stop.is_urgent.store(deadline.time_left().is_some(), SeqCst);
+        stop.is_set.store(true, SeqCst);
+        stop.changed.notify_all();
+        thread.join().ok()
+    }
+}
+
+/// Renews thrice a term. After a failure it tries ten times as often, which also moves a breaker's probe on.
+fn keep_renewing(lease: &mut dyn Lease, stop: &Stop) {
+    let (term, is_urgent) = (lease.term().unwrap_or_default(), || stop.is_urgent.load(SeqCst));
+    let mut due = Instant::now() + term / 3;
+    while !stop.is_set.load(SeqCst) {
+        let now = Instant::now();
+        match due.checked_duration_since(now) {
+            Some(rest) => stop.changed.wait(0, Some(rest)),
+            None => match lease.renew(Cancellation::new(Some(&is_urgent)).deadline()) {
+                Ok(true) => due = now + term / 3,
+                Ok(false) => return,
+                Err(_) => due = Instant::now() + term / 30,
+            },
         }
     }
 }

@@ -4,23 +4,17 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{self, Path, PathBuf};
 
+use super::address::Address;
+use super::schemes::{self, Open};
 use crate::error::{Error, Result};
 use crate::settings::{clean, variable};
 
 pub enum Location {
     /// An absolute path.
     Directory(PathBuf),
-    /// A scheme, and what follows it.
-    #[cfg_attr(not(feature = "remote"), allow(dead_code))]
-    Server(String, Vec<u8>),
+    Server(Open, Address),
     /// A directory that this process cannot find, and why.
     Unknown(String),
-}
-
-const SERVER_SCHEMES: [&str; 5] = ["redis", "rediss", "valkey", "valkeys", "s3"];
-
-pub fn left_out(scheme: &str) -> Error {
-    Error::invalid(format!("location has the scheme {scheme}://, which this build of kilncache leaves out"))
 }
 
 /// Runs `open` on the location that was given, or else on `$KILN_STORE`, which a refusal then names.
@@ -49,7 +43,6 @@ impl Location {
             None if expand_home(typed.as_ref()).is_some_and(|path| path.is_dir()) => Self::directory(typed.as_ref()),
             None if cleaned.is_empty() => Err(Error::invalid("location is empty: name a directory or a server")),
             None => Self::directory_unless(OsStr::from_bytes(cleaned).as_ref(), likely_slip),
-            Some((scheme, rest)) if SERVER_SCHEMES.contains(&&*scheme) => Ok(Self::Server(scheme, rest.into())),
             Some((scheme, rest)) if scheme == "file" => {
                 let path = rest.strip_prefix(b"localhost").unwrap_or(rest);
                 if !path.starts_with(b"/") {
@@ -62,10 +55,16 @@ impl Location {
                 let path = OsString::from_vec(percent_encoding::percent_decode(path).collect());
                 Self::directory_unless(path.as_ref(), |new, _| likely_slip(new, false).and(slip))
             }
-            Some((scheme, _)) => Err(Error::invalid(format!(
-                "location has the unknown scheme {scheme}://: use a path, or one of {}://",
-                SERVER_SCHEMES.join("://, ")
-            ))),
+            Some((scheme, rest)) => match schemes::find(&scheme) {
+                Some(Some(open)) => Ok(Self::Server(open, Address::parse(scheme, rest)?)),
+                Some(None) => Err(Error::invalid(format!(
+                    "location has the scheme {scheme}://, which this build of kilncache leaves out"
+                ))),
+                None => Err(Error::invalid(format!(
+                    "location has the unknown scheme {scheme}://: use a path, or one of {}://",
+                    schemes::names().collect::<Vec<_>>().join("://, ")
+                ))),
+            },
         }
     }
 
@@ -112,7 +111,7 @@ fn is_mangled_url(location: &[u8]) -> bool {
     let text = String::from_utf8_lossy(location).to_lowercase();
     let Some((start, rest)) = text.split_once(':') else { return false };
     let word = start.rsplit(|character: char| !character.is_ascii_alphanumeric()).next().unwrap_or(start);
-    let has_scheme = SERVER_SCHEMES.contains(&word) && (word == start || rest.starts_with('/'));
+    let has_scheme = schemes::find(word).is_some() && (word == start || rest.starts_with('/'));
     has_scheme || (rest.contains('@') && !start.starts_with(['/', '.', '~']))
 }
 

@@ -4,7 +4,7 @@ use std::io;
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
-use super::checked;
+use super::call::checked;
 
 /// A file or a socket.
 pub trait Descriptor: AsRawFd + From<OwnedFd> {}

@@ -9,13 +9,14 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::SystemTime;
 
-use super::checked;
+use super::call::checked;
 use super::descriptors::above_standard_streams;
+use super::os;
 
 /// Does not block on a named pipe, and leaves the access time alone where the caller is allowed to.
 pub fn open_to_read(path: &Path) -> io::Result<File> {
     let open = |flags| OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK | flags).open(path);
-    match open(libc::O_NOATIME) {
+    match open(os::files::KEEP_ACCESS_TIME) {
         Err(error) if error.raw_os_error() == Some(libc::EPERM) => open(0),
         opened => opened,
     }
@@ -85,15 +86,12 @@ pub fn check_size_limit(size: usize) -> io::Result<()> {
 /// Renames, but fails with `AlreadyExists` rather than replace a file.
 pub fn rename_unless_present(from: &Path, to: &Path) -> io::Result<()> {
     let (source, target) = (CString::new(from.as_os_str().as_bytes())?, CString::new(to.as_os_str().as_bytes())?);
-    let here = libc::AT_FDCWD;
-    // SAFETY: both are C strings.
-    let renamed =
-        checked(|| unsafe { libc::renameat2(here, source.as_ptr(), here, target.as_ptr(), libc::RENAME_NOREPLACE) });
+    let renamed = os::files::rename_exclusive(&source, &target);
     let is_unsupported = |error: &io::Error| {
         matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ENOSYS | libc::EOPNOTSUPP | libc::EPERM))
     };
     if !renamed.as_ref().is_err_and(is_unsupported) {
-        return renamed.map(drop);
+        return renamed;
     }
     // NFS has hard links instead. Some FUSE mounts have neither.
     match fs::hard_link(from, to) {

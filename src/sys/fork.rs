@@ -8,12 +8,13 @@ use std::cell::Cell;
 use std::io;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
+use std::ops::{Deref, DerefMut};
+use std::sync::PoisonError;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use super::descriptors::{Descriptor, Identity, Kept};
-use super::futex;
-use super::sync::Mutex;
+use super::os::futex;
 
 const CLOSED: u32 = 1 << 31;
 
@@ -37,10 +38,10 @@ pub fn generation() -> u32 {
 }
 
 /// Holds off `fork` while it lives.
-pub struct Pass(PhantomData<*const ()>);
+struct Pass(PhantomData<*const ()>);
 
 impl Pass {
-    pub fn new() -> Self {
+    fn new() -> Self {
         if PASSES.replace(PASSES.get() + 1) == 0 {
             install_handlers();
             while GATE.fetch_add(1, Acquire) & CLOSED != 0 {
@@ -57,6 +58,45 @@ impl Drop for Pass {
         if PASSES.replace(PASSES.get() - 1) == 1 {
             leave();
         }
+    }
+}
+
+/// A lock that is never held across `fork`. Hold it briefly, and run no host code and no I/O under it.
+#[derive(Default)]
+pub struct Mutex<T>(std::sync::Mutex<T>);
+
+pub struct Guard<'a, T> {
+    // Dropped in this order.
+    guard: std::sync::MutexGuard<'a, T>,
+    _pass: Pass,
+}
+
+impl<T> Mutex<T> {
+    pub const fn new(value: T) -> Self {
+        Self(std::sync::Mutex::new(value))
+    }
+
+    pub fn lock(&self) -> Guard<'_, T> {
+        let _pass = Pass::new();
+        #[cfg(not(tsan))]
+        let locked = self.0.lock();
+        #[cfg(tsan)]
+        let locked = super::tsan::lock(&self.0);
+        Guard { guard: locked.unwrap_or_else(PoisonError::into_inner), _pass }
+    }
+}
+
+impl<T> Deref for Guard<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.guard
+    }
+}
+
+impl<T> DerefMut for Guard<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.guard
     }
 }
 

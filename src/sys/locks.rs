@@ -4,8 +4,9 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 
-use super::checked;
+use super::call::checked;
 use super::fork::Uninherited;
+use super::os::files::{GET_LOCK, SET_LOCK};
 
 pub struct LockFile(Uninherited<File>);
 
@@ -21,7 +22,7 @@ impl LockFile {
 
     /// Whether the byte is now locked, by this open file alone.
     pub fn try_lock(&self, byte: u64) -> io::Result<bool> {
-        match self.control(libc::F_OFD_SETLK, libc::F_WRLCK, byte) {
+        match self.control(SET_LOCK, libc::F_WRLCK, byte) {
             Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => Ok(false),
             result => result.map(|_| true),
         }
@@ -29,16 +30,16 @@ impl LockFile {
 
     /// Takes a lock that others may take too.
     pub fn share(&self, byte: u64) -> io::Result<()> {
-        self.control(libc::F_OFD_SETLK, libc::F_RDLCK, byte).map(drop)
+        self.control(SET_LOCK, libc::F_RDLCK, byte).map(drop)
     }
 
     /// Whether another open file has a lock of either kind on the byte.
     pub fn is_locked(&self, byte: u64) -> io::Result<bool> {
-        self.control(libc::F_OFD_GETLK, libc::F_WRLCK, byte).map(|found| found != libc::F_UNLCK)
+        self.control(GET_LOCK, libc::F_WRLCK, byte).map(|found| found != libc::F_UNLCK)
     }
 
     pub fn unlock(&self, byte: u64) {
-        _ = self.control(libc::F_OFD_SETLK, libc::F_UNLCK, byte);
+        _ = self.control(SET_LOCK, libc::F_UNLCK, byte);
     }
 
     fn control(&self, command: libc::c_int, kind: libc::c_int, byte: u64) -> io::Result<libc::c_int> {

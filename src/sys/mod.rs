@@ -1,12 +1,11 @@
-//! Everything that is specific to the operating system.
+//! All that depends on the platform. The files here use POSIX alone, and reach the rest through `os`.
 
+mod call;
 pub mod compat;
 pub mod descriptors;
 pub mod files;
 #[cfg(not(loom))]
 pub mod fork;
-#[cfg(not(loom))]
-mod futex;
 pub mod locks;
 pub mod pages;
 pub mod process;
@@ -17,6 +16,9 @@ pub mod sync;
 #[cfg(tsan)]
 mod tsan;
 
+mod linux;
+use linux as os;
+
 #[cfg(loom)]
 mod model;
 #[cfg(loom)]
@@ -24,19 +26,5 @@ pub use model::{fork, sync};
 
 /// Marks its branch as seldom taken.
 #[cold]
-#[inline(always)]
+#[inline]
 pub fn cold() {}
-
-/// Makes a call of the C library, again if a signal interrupts it.
-fn checked<T: Default + PartialOrd>(mut call: impl FnMut() -> T) -> std::io::Result<T> {
-    loop {
-        let result = call();
-        if result >= T::default() {
-            return Ok(result);
-        }
-        let error = std::io::Error::last_os_error();
-        if error.kind() != std::io::ErrorKind::Interrupted {
-            return Err(error);
-        }
-    }
-}

@@ -22,7 +22,7 @@ pub mod sync {
     use std::sync::atomic::Ordering::{Release, SeqCst};
     use std::time::Duration;
 
-    pub use loom::sync::MutexGuard as Guard;
+    use loom::sync::MutexGuard as Guard;
     pub use loom::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence};
 
     macro_rules! global {

@@ -3,6 +3,8 @@
 use std::alloc::{self, Layout};
 use std::ptr;
 
+use super::os;
+
 /// From this size on, memory comes straight from the kernel, so that a page costs nothing until it is written.
 const MAPPED_SIZE: usize = 1 << 20;
 const HUGE_PAGE: usize = 2 << 20;
@@ -42,15 +44,14 @@ pub unsafe fn free(start: *mut u8, layout: Layout) {
 pub fn discard(words: &[super::sync::AtomicUsize]) {
     if size_of_val(words) >= MAPPED_SIZE {
         // SAFETY: this only zeroes words, which anyone who shares them may do.
-        unsafe { advise(words.as_ptr().cast(), size_of_val(words), libc::MADV_DONTNEED) }
+        unsafe { os::pages::discard(words.as_ptr().cast(), size_of_val(words)) }
     }
 }
 
 /// Asks for huge pages behind memory that is about to be filled, which saves most of its page faults and TLB misses.
 pub fn prefer_huge<T>(memory: &[T]) {
     if size_of_val(memory) >= 2 * HUGE_PAGE {
-        // SAFETY: this advice changes no content.
-        unsafe { advise(memory.as_ptr().cast(), size_of_val(memory), libc::MADV_HUGEPAGE) }
+        os::pages::prefer_huge(memory);
     }
 }
 
@@ -65,23 +66,11 @@ pub fn reserve(buffer: &mut Vec<u8>, more: usize) -> std::io::Result<()> {
 }
 
 /// Starts to fetch a cache line. Any address will do, even one that has been freed.
-#[inline(always)]
+#[inline]
 pub fn prefetch<T>(_address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch neither faults nor changes memory.
     unsafe {
         std::arch::x86_64::_mm_prefetch(_address.cast(), std::arch::x86_64::_MM_HINT_T0);
-    }
-}
-
-/// Advises on the whole pages within the range, if there are any.
-unsafe fn advise(start: *const u8, size: usize, advice: libc::c_int) {
-    // SAFETY: the call takes no pointer.
-    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-    let skipped = start.addr().next_multiple_of(page) - start.addr();
-    let whole = size.saturating_sub(skipped) / page * page;
-    if whole > 0 {
-        // SAFETY: the pages lie within the caller's range, and the caller answers for the advice.
-        unsafe { libc::madvise(start.add(skipped).cast_mut().cast(), whole, advice) };
     }
 }

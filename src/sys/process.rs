@@ -3,6 +3,8 @@
 use std::ffi::CStr;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use super::os;
+
 /// Unlike `eprintln!`, this takes no lock that a `fork` could strand, and neither a closed stream nor a broken pipe ends
 /// the process.
 pub fn write_to_stderr(text: &str) {
@@ -19,7 +21,7 @@ pub fn write_to_stderr(text: &str) {
         let written = libc::write(libc::STDERR_FILENO, text.as_ptr().cast(), text.len());
         // Takes back the signal that the write raised, unless the host had one waiting.
         if written != text.len() as isize && libc::sigismember(&raw const pending, libc::SIGPIPE) == 0 {
-            libc::sigtimedwait(&raw const pipe, std::ptr::null_mut(), &libc::timespec { tv_sec: 0, tv_nsec: 0 });
+            os::process::discard_signal(&pipe);
         }
         libc::pthread_sigmask(libc::SIG_SETMASK, &raw const before, std::ptr::null_mut());
     }
@@ -44,13 +46,11 @@ pub fn unix_time_ns() -> u64 {
 /// From the kernel each time: a generator's state would be the same in the children of a `fork`.
 pub fn random() -> u64 {
     let mut number = unix_time_ns() ^ u64::from(std::process::id()).rotate_right(22);
-    // SAFETY: the call writes at most the eight bytes of `number`.
-    unsafe { libc::getrandom((&raw mut number).cast(), size_of::<u64>(), libc::GRND_NONBLOCK) };
+    os::process::randomize(&mut number);
     number
 }
 
 /// Starts a thread that takes none of the signals meant for the host's own.
-#[cfg(feature = "remote")]
 pub fn spawn_without_signals<T: Send + 'static>(
     name: &str,
     run: impl FnOnce() -> T + Send + 'static,

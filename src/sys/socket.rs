@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpStream};
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 /// Returns at once. The socket becomes writable when it has connected, or has an error to take.
@@ -27,15 +27,9 @@ pub fn start_connecting(address: SocketAddr) -> io::Result<TcpStream> {
 }
 
 fn connect<A>(family: libc::c_int, address: &A) -> io::Result<TcpStream> {
-    // SAFETY: the call takes no pointer.
-    let descriptor = unsafe { libc::socket(family, libc::SOCK_STREAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK, 0) };
-    if descriptor < 0 {
-        return Err(io::Error::last_os_error());
-    }
-    // SAFETY: nothing else owns the new descriptor.
-    let socket = unsafe { TcpStream::from_raw_fd(descriptor) };
+    let socket = super::os::socket::new(family)?;
     // SAFETY: the call reads that many bytes of `address`.
-    if unsafe { libc::connect(descriptor, std::ptr::from_ref(address).cast(), size_of::<A>() as _) } == 0 {
+    if unsafe { libc::connect(socket.as_raw_fd(), std::ptr::from_ref(address).cast(), size_of::<A>() as _) } == 0 {
         return Ok(socket);
     }
     let error = io::Error::last_os_error();

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::run::{Node, Place, Run, Sequence};
+use super::shared::Shared;
 use super::tree::edge;
-use super::{Shared, Value};
-use crate::cache::{Acquired, Request};
+use crate::cache::{Acquired, Request, Value};
 use crate::error::{Error, Result};
 use crate::key::{Interned, Key, KeyKind, Link, records};
 use crate::log::log;

@@ -6,20 +6,21 @@
 mod cursor;
 mod report;
 mod run;
+mod shared;
 mod tree;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use cursor::Cursor;
-pub use report::TrieStats;
-use run::{Finished, Node, Run, Sequence};
+pub use shared::TrieStats;
+use shared::{Shared, State};
 use tree::Tree;
 
-use crate::cache::{Cache, Owner, Request, Value};
+use crate::cache::{Cache, Format, Request, Value};
 use crate::error::{Error, Result};
-use crate::key::{Anchor, Interner, Key, KeyHasher, KeyKind, Link};
-use crate::memory::{Departure, Memory, Reader, Ref, Thread};
+use crate::key::{Interner, KeyHasher};
+use crate::memory::{Departure, Ref};
 use crate::sys::sync::Mutex;
 
 /// The settings of a trie. Start from `TrieOptions::default()`.
@@ -40,112 +41,6 @@ impl Default for TrieOptions {
 
 /// Keys for a cache from sequences of records, which any number of [`Cursor`]s give one at a time.
 pub struct Trie<V: Value>(Arc<Shared<V>>);
-
-struct Shared<V: Value> {
-    cache: Cache<V>,
-    hasher: KeyHasher,
-    runs: Reader<Arc<Run>>,
-    fusions: Reader<Fusion>,
-    host_records: Interner,
-    is_strict: bool,
-    state: Mutex<State>,
-}
-
-struct Fusion {
-    id: [u8; 8],
-    owner: Owner,
-    finished: Arc<Finished>,
-    /// `finished` again, in the form that a key links to.
-    anchor: Arc<dyn Anchor>,
-}
-
-impl Fusion {
-    fn id(&self) -> u64 {
-        u64::from_ne_bytes(self.id)
-    }
-
-    fn key(&self) -> Key<'_> {
-        Key { kind: KeyKind::FUSION, owner: self.owner.id().number, bytes: &self.id, link: Link::Anchor(&self.anchor) }
-    }
-}
-
-struct State {
-    tree: Tree,
-    /// By the node at which they end.
-    fusions: Memory<Fusion>,
-    by_id: BTreeMap<u64, Ref<Fusion>>,
-    next_id: u64,
-    max_fusions: u64,
-    misses: u64,
-}
-
-impl State {
-    fn remove(&mut self, fusion: &Ref<Fusion>, why: Departure) {
-        self.fusions.remove_entry(fusion, why);
-        self.by_id.remove(&fusion.id());
-        self.tree.release(&fusion.finished.end);
-    }
-
-    /// Passes over fusions that are being built, as long as there are others.
-    fn evict_down_to<V: Value>(&mut self, count: u64, cache: &Cache<V>) {
-        let mut reprieves = self.fusions.len();
-        while self.fusions.len() > count
-            && let Some(victim) = self.fusions.next_victim()
-        {
-            if reprieves > 0 && cache.is_in_flight(victim.key()) {
-                self.fusions.get(Ref::hashed_key(&victim));
-                reprieves -= 1;
-            } else {
-                self.remove(&victim, Departure::Evicted);
-            }
-        }
-    }
-}
-
-impl<V: Value> Shared<V> {
-    /// The only way to the state. Runs and fusions that leave in `change` are dropped after the lock.
-    fn locked<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
-        Thread::register();
-        let mut state = self.state.lock();
-        let result = change(&mut state);
-        let unlinked = (state.fusions.take_unlinked(), state.tree.runs.take_unlinked());
-        drop(state);
-        drop(unlinked);
-        result
-    }
-
-    /// Without a lock. `None` is no proof of absence.
-    fn fusion_at(&self, node: Node) -> Option<Ref<Fusion>> {
-        self.fusions.hit(self.hasher.hash(Key::from(&node.to_ne_bytes())))
-    }
-
-    fn find_or_add(&self, sequence: &Sequence) -> Result<Ref<Fusion>> {
-        self.locked(|state| {
-            let (place, known, known_size) = state.tree.follow(&sequence.records);
-            if known_size == sequence.records.len()
-                && let Some(fusion) = state.fusions.hit(self.hasher.hash(Key::from(&place.node().to_ne_bytes())))
-            {
-                return Ok(fusion);
-            }
-            state.misses += 1;
-            if self.is_strict && state.fusions.len() >= state.max_fusions {
-                let limit = state.max_fusions;
-                return Err(Error::limit(format!("the trie is full: raise max_fusions from {limit}, or reset it")));
-            }
-            // First, so that the eviction spares the prefix that is shared.
-            let finished = Arc::new(Finished::new(state.tree.grow(place, sequence, known_size), sequence, known));
-            state.evict_down_to(state.max_fusions - 1, &self.cache);
-            let (id, node) = (state.next_id, finished.end.node().to_ne_bytes());
-            let (owner, anchor) = (self.cache.new_owner(None), Arc::clone(&finished) as _);
-            let fusion = Fusion { id: id.to_ne_bytes(), owner, finished, anchor };
-            let fusion = Ref::internal(self.hasher.hash(Key::from(&node)), fusion);
-            state.next_id += 1;
-            state.fusions.insert(&fusion, 0);
-            state.by_id.insert(id, fusion.clone());
-            Ok(fusion)
-        })
-    }
-}
 
 fn check_limit(max_fusions: u64) -> Result<u64> {
     Some(max_fusions)
@@ -202,5 +97,20 @@ impl<V: Value> Trie<V> {
             state.fusions.reset_stats();
             state.misses = 0;
         });
+    }
+
+    /// The counters and sizes.
+    pub fn stats(&self) -> TrieStats {
+        self.0.locked(|state| state.stats())
+    }
+
+    /// The counters, and the hits of each fusion. Its first visit is no hit.
+    pub fn report(&self, format: Format) -> String {
+        report::counters(&self.0, format)
+    }
+
+    /// Each record on a line, after its position. Branches are indented under the record that they follow.
+    pub fn dump(&self) -> String {
+        report::records(&self.0)
     }
 }

@@ -7,100 +7,54 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::run::{Node, Run};
-use super::{State, Trie, Value};
-use crate::cache::{Format, hit_rate};
+use super::shared::{Shared, TrieStats};
+use crate::cache::{Format, Value, hit_rate};
 use crate::key::records;
 
-/// A trie's counters and sizes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct TrieStats {
-    /// Finished sequences in the trie.
-    pub fusions: u64,
-    /// The limit on those.
-    pub max_fusions: u64,
-    /// Their records, with shared prefixes counted once.
-    pub records: u64,
-    /// Times that a cursor finished.
-    pub lookups: u64,
-    /// Times that its sequence was in the trie already.
-    pub hits: u64,
-}
-
-impl State {
-    fn stats(&self) -> TrieStats {
-        let (hits, fusions) = (self.fusions.stats().hits, self.fusions.len());
-        TrieStats {
-            fusions,
-            max_fusions: self.max_fusions,
-            records: self.tree.records,
-            lookups: hits + self.misses,
-            hits,
-        }
-    }
-
-    /// The id, the hits and the last node of each fusion, by id.
-    fn rows(&self) -> Vec<(u64, u64, Node)> {
-        let fusions = self.fusions.entries(None, usize::MAX).into_iter();
-        let mut rows: Vec<_> = fusions.map(|(fusion, hits)| (fusion.id(), hits, fusion.finished.end.node())).collect();
-        rows.sort_unstable();
-        rows
-    }
-}
-
-impl<V: Value> Trie<V> {
-    /// The counters and sizes.
-    pub fn stats(&self) -> TrieStats {
-        self.0.locked(|state| state.stats())
-    }
-
-    /// The counters, and the hits of each fusion. Its first visit is no hit.
-    pub fn report(&self, format: Format) -> String {
-        let (stats, rows) = self.0.locked(|state| (state.stats(), state.rows()));
-        let TrieStats { fusions, max_fusions, records, lookups, hits } = stats;
-        let rate = hit_rate(hits, lookups);
-        if format == Format::Json {
-            let by_id: Vec<_> = rows.iter().map(|(id, hits, _)| json!({"id": id, "hits": hits})).collect();
-            let report = json!({
-                "fusions": fusions, "max_fusions": max_fusions, "records": records,
-                "lookups": lookups, "hits": hits, "hit_rate": rate, "by_id": by_id,
-            });
-            return report.to_string();
-        }
-        let mut text = format!("{fusions} fusions, {lookups} lookups, {hits} hits, hit rate {:.1}%\n", 100.0 * rate);
-        rows.iter().for_each(|(id, hits, _)| _ = writeln!(text, "fusion {id}: {hits} hits"));
-        text
-    }
-
-    /// Each record on a line, after its position. Branches are indented under the record that they follow.
-    pub fn dump(&self) -> String {
-        let (runs, rows) = self.0.locked(|state| {
-            let runs = state.tree.runs.entries(None, usize::MAX).into_iter();
-            (
-                runs.map(|(run, _)| (Arc::clone(&run), run.live_records(0).map_or(0, <[u8]>::len))).collect::<Vec<_>>(),
-                state.rows(),
-            )
+pub fn counters<V: Value>(trie: &Shared<V>, format: Format) -> String {
+    let (stats, rows) = trie.locked(|state| (state.stats(), state.rows()));
+    let TrieStats { fusions, max_fusions, records, lookups, hits } = stats;
+    let rate = hit_rate(hits, lookups);
+    if format == Format::Json {
+        let by_id: Vec<_> = rows.iter().map(|(id, hits, _)| json!({"id": id, "hits": hits})).collect();
+        let report = json!({
+            "fusions": fusions, "max_fusions": max_fusions, "records": records,
+            "lookups": lookups, "hits": hits, "hit_rate": rate, "by_id": by_id,
         });
-        let ends: BTreeMap<_, _> = rows.into_iter().map(|(id, hits, node)| (node, (id, hits))).collect();
-        // By the node that they follow, each record with the node that it leads to. Older ones sort first.
-        let mut steps = BTreeMap::<(Node, Node), (&Run, _)>::new();
-        for (run, live) in &runs {
-            let (mut from, mut to) = (run.parent.node(), run.base);
-            for record in records::iter(&run.records[..*live]) {
-                to += records::size_of(record) as Node;
-                steps.insert((std::mem::replace(&mut from, to), to), (run, record));
-            }
-        }
-        let (mut text, mut pending) = (String::new(), vec![(0, 0, 0, "root".to_owned())]);
-        while let Some((node, position, indent, label)) = pending.pop() {
-            let end = ends.get(&node).map(|(id, hits)| format!(" -> fusion {id}, {hits} hits")).unwrap_or_default();
-            _ = writeln!(text, "{:indent$}{label}{end}", "");
-            let next = steps.range((node, 0)..=(node, Node::MAX));
-            let indent = if next.clone().nth(1).is_some() { (indent + 2).min(64) } else { indent };
-            pending.extend(next.rev().map(|(&(_, to), (run, record))| {
-                (to, position + 1, indent, format!("{position}: {}", run.linked(*record).brief()))
-            }));
-        }
-        text
+        return report.to_string();
     }
+    let mut text = format!("{fusions} fusions, {lookups} lookups, {hits} hits, hit rate {:.1}%\n", 100.0 * rate);
+    rows.iter().for_each(|(id, hits, _)| _ = writeln!(text, "fusion {id}: {hits} hits"));
+    text
+}
+
+pub fn records<V: Value>(trie: &Shared<V>) -> String {
+    let (runs, rows) = trie.locked(|state| {
+        let runs = state.tree.runs.entries(None, usize::MAX).into_iter();
+        (
+            runs.map(|(run, _)| (Arc::clone(&run), run.live_records(0).map_or(0, <[u8]>::len))).collect::<Vec<_>>(),
+            state.rows(),
+        )
+    });
+    let ends: BTreeMap<_, _> = rows.into_iter().map(|(id, hits, node)| (node, (id, hits))).collect();
+    // By the node that they follow, each record with the node that it leads to. Older ones sort first.
+    let mut steps = BTreeMap::<(Node, Node), (&Run, _)>::new();
+    for (run, live) in &runs {
+        let (mut from, mut to) = (run.parent.node(), run.base);
+        for record in records::iter(&run.records[..*live]) {
+            to += records::size_of(record) as Node;
+            steps.insert((std::mem::replace(&mut from, to), to), (run, record));
+        }
+    }
+    let (mut text, mut pending) = (String::new(), vec![(0, 0, 0, "root".to_owned())]);
+    while let Some((node, position, indent, label)) = pending.pop() {
+        let end = ends.get(&node).map(|(id, hits)| format!(" -> fusion {id}, {hits} hits")).unwrap_or_default();
+        _ = writeln!(text, "{:indent$}{label}{end}", "");
+        let next = steps.range((node, 0)..=(node, Node::MAX));
+        let indent = if next.clone().nth(1).is_some() { (indent + 2).min(64) } else { indent };
+        pending.extend(next.rev().map(|(&(_, to), (run, record))| {
+            (to, position + 1, indent, format!("{position}: {}", run.linked(*record).brief()))
+        }));
+    }
+    text
 }

@@ -23,7 +23,7 @@ pub struct Run {
 
 impl Run {
     /// `None` if the trie has been pruned to before `offset`.
-    #[inline(always)]
+    #[inline]
     pub fn live_records(&self, offset: usize) -> Option<&[u8]> {
         self.records.get(offset..self.live.load(Relaxed))
     }

@@ -6,14 +6,14 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::run::{Node, Place, Run, Sequence};
-use crate::UNLIMITED;
+use crate::cache::{UNLIMITED, Value};
 use crate::key::{Hashed, Key, KeyHasher, KeyKind, records};
 use crate::memory::{Budget, Memory, Policy, Ref};
 
 /// A run ends once it is this long. That bounds the pruned records that it holds on to while a branch still needs it.
 const RUN_SIZE: usize = 4096;
 
-pub fn unbounded<V: crate::Value>() -> Memory<V> {
+pub fn unbounded<V: Value>() -> Memory<V> {
     Memory::new(Budget { entries: UNLIMITED, bytes: UNLIMITED }, Policy::Lru)
 }
 

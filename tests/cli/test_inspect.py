@@ -133,6 +133,7 @@ def test_a_sequence_of_a_trie_is_shown_and_compared_by_record(store):
 def test_control_characters_are_printed_as_escapes(tmp_path):
     odd = "a\x1b[2J\n\r\x7f\x9bz"
     store = tmp_path / odd
+    store.mkdir()
     ids = [add(store, key, name=odd, compat=odd) for key in ({odd: odd}, odd.encode(), b"a\nb", {"plain": 1})]
     commands = [("stats",), ("ls",), ("clear", "--dry-run"), *(("show", id) for id in ids)]
     outputs = [error("ls", store / odd), error("show", store, "0" * 32)]

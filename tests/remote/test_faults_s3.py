@@ -89,7 +89,10 @@ def test_a_session_token_goes_with_every_request(proxy, prefix, monkeypatch):
     monkeypatch.setenv("AWS_SESSION_TOKEN", token := "session/token+with=signs")
     stored = b'HTTP/1.1 200 OK\r\nETag: "1"\r\nContent-Length: 0\r\n\r\n'
     proxy.answer = lambda request: s3_error(404, "NoSuchKey") if request.method == "GET" else stored
-    new_cache(proxy.location(prefix)).get_or_create("key", lambda: VALUE)
+    cache = new_cache(proxy.location(prefix))
+    cache.get_or_create("key", lambda: VALUE)
+    proxy.answer = lambda request: stored
+    cache.erase("key")
     assert {request.method for request in proxy.requests} == {"GET", "PUT", "DELETE"}
     assert {request.query["X-Amz-Security-Token"] for request in proxy.requests} == {token}
 

@@ -12,7 +12,6 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use budget::Budget;
 use claims::Claims;
@@ -20,8 +19,9 @@ use layout::{Layout, if_present};
 use tally::{Amount, Tally};
 use turn::Turn;
 
-use super::backend::{Backend, Bid, Listed};
+use super::backend::{Backend, Lease, Listed};
 use super::{Id, StoreOptions, format};
+use crate::deadline::Deadline;
 use crate::sys::{files, process};
 
 /// A file of this size is read without first checking that its header agrees.
@@ -59,8 +59,8 @@ impl Directory {
         &self.layout.root
     }
 
-    fn tally(&self) -> io::Result<Tally<'_>> {
-        let turn = Turn::take(tally::open(&self.layout)?, !self.was_denied_a_turn.load(Relaxed));
+    fn tally(&self, deadline: Deadline<'_>) -> io::Result<Tally<'_>> {
+        let turn = Turn::take(tally::open(&self.layout)?, !self.was_denied_a_turn.load(Relaxed), deadline)?;
         self.was_denied_a_turn.store(turn.is_denied(), Relaxed);
         Ok(Tally::read(&self.layout, turn))
     }
@@ -78,9 +78,9 @@ impl Directory {
 
     /// Makes room for an entry and counts it, unless one is there that it may not replace. The turn lasts while the
     /// tally does.
-    fn reserve(&self, id: Id, size: u64, replace: bool) -> io::Result<Option<Tally<'_>>> {
+    fn reserve(&self, id: Id, size: u64, replace: bool, deadline: Deadline<'_>) -> io::Result<Option<Tally<'_>>> {
         let path = self.layout.entry(id);
-        let mut tally = self.tally()?;
+        let mut tally = self.tally(deadline)?;
         // Now and then, for what was copied in or left behind. The odds keep the mean cost the same at any size.
         if process::random().is_multiple_of(tally.shards[usize::from(id.shard())].entries.saturating_add(16)) {
             _ = tally.recount(id.shard());
@@ -102,8 +102,8 @@ impl Directory {
     }
 
     /// Gives a written file its name.
-    fn commit(&self, id: Id, temporary: &Path, size: u64, replace: bool) -> io::Result<bool> {
-        let Some(_turn) = self.reserve(id, size, replace)? else { return Ok(false) };
+    fn commit(&self, id: Id, temporary: &Path, size: u64, replace: bool, deadline: Deadline<'_>) -> io::Result<bool> {
+        let Some(_turn) = self.reserve(id, size, replace, deadline)? else { return Ok(false) };
         let path = self.layout.entry(id);
         let renamed =
             if replace { fs::rename(temporary, &path) } else { files::rename_unless_present(temporary, &path) };
@@ -116,19 +116,38 @@ impl Directory {
         }
     }
 
-    fn write_and_rename(&self, id: Id, entry: &[u8], replace: bool) -> io::Result<bool> {
+    fn write_and_rename(&self, id: Id, entry: &[u8], replace: bool, deadline: Deadline<'_>) -> io::Result<bool> {
         let temporary = self.layout.temporary(id);
         self.write_file(&temporary, entry)?;
-        let committed = self.commit(id, &temporary, entry.len() as u64, replace);
+        let committed = self.commit(id, &temporary, entry.len() as u64, replace, deadline);
         if !matches!(committed, Ok(true)) {
             _ = fs::remove_file(temporary);
         }
         committed
     }
 
+    /// With a version, spares any other.
+    fn unlink(&self, id: Id, version: Option<u64>, deadline: Deadline<'_>) -> io::Result<bool> {
+        let path = self.layout.entry(id);
+        let Some(found) = self.layout.look(&path, Path::symlink_metadata)? else { return Ok(false) };
+        // Renames take turns too, so the entry that is looked at is the one that goes.
+        let tally = self.tally(deadline);
+        if version.is_some()
+            && self.get_start(id, format::HEAD_SIZE, deadline)?.map(|head| format::version(&head)) != version
+        {
+            return Ok(false);
+        }
+        let removed = if_present(fs::remove_file(path))?.is_some();
+        if removed && let Ok(mut tally) = tally {
+            tally.change(id.shard(), |amount| amount.minus(Amount::of_entry(found.len())));
+            tally.write();
+        }
+        Ok(removed)
+    }
+
     /// A reader that meets half of the file takes it for damaged, which costs a build.
-    fn write_in_place(&self, id: Id, entry: &[u8], replace: bool) -> io::Result<bool> {
-        if self.reserve(id, entry.len() as u64, replace)?.is_none() {
+    fn write_in_place(&self, id: Id, entry: &[u8], replace: bool, deadline: Deadline<'_>) -> io::Result<bool> {
+        if self.reserve(id, entry.len() as u64, replace, deadline)?.is_none() {
             return Ok(false);
         }
         let path = self.layout.entry(id);
@@ -144,7 +163,7 @@ impl Directory {
 
 impl Backend for Directory {
     /// Never maps the file: a truncation elsewhere would then kill the host.
-    fn read(&self, id: Id) -> io::Result<Option<Vec<u8>>> {
+    fn get(&self, id: Id, _: Deadline<'_>) -> io::Result<Option<Vec<u8>>> {
         self.with_entry(id, |file| {
             let (mut entry, size) = (Vec::new(), file.metadata()?.len() as usize);
             if size > SMALL_FILE {
@@ -161,47 +180,39 @@ impl Backend for Directory {
         })
     }
 
-    fn peek(&self, id: Id, size: usize) -> io::Result<Option<Vec<u8>>> {
+    fn get_start(&self, id: Id, size: usize, _: Deadline<'_>) -> io::Result<Option<Vec<u8>>> {
         self.with_entry(id, |file| {
             let mut start = Vec::new();
             files::read_up_to(file, &mut start, size).map(|()| start)
         })
     }
 
-    fn write(&self, id: Id, entry: &[u8], replace: bool) -> io::Result<bool> {
+    fn put(&self, id: Id, entry: &[u8], replace: bool, deadline: Deadline<'_>) -> io::Result<bool> {
         let amount = Amount::of_entry(entry.len() as u64);
         let is_too_large = |last_given| self.budget.is_some_and(|budget| amount.exceeds(budget.limit(last_given)));
-        if is_too_large(Amount::default()) && is_too_large(self.tally()?.last_given) {
+        if is_too_large(Amount::default()) && is_too_large(self.tally(deadline)?.last_given) {
             let message = format!("an entry of {} bytes is larger than the store's budget", entry.len());
             return Err(io::Error::new(ErrorKind::FileTooLarge, message));
         }
         files::check_size_limit(entry.len())?;
         if !self.lacks_rename.load(Relaxed) {
-            match self.write_and_rename(id, entry, replace) {
+            match self.write_and_rename(id, entry, replace, deadline) {
                 Err(error) if error.kind() == ErrorKind::Unsupported => self.lacks_rename.store(true, Relaxed),
                 written => return written,
             }
         }
-        self.write_in_place(id, entry, replace)
+        self.write_in_place(id, entry, replace, deadline)
     }
 
-    fn remove(&self, id: Id, version: Option<u64>) -> io::Result<bool> {
-        let path = self.layout.entry(id);
-        let Some(found) = self.layout.look(&path, Path::symlink_metadata)? else { return Ok(false) };
-        // Renames take turns too, so the entry that is looked at is the one that goes.
-        let tally = self.tally();
-        if version.is_some() && self.peek(id, format::HEAD_SIZE)?.map(|head| format::version(&head)) != version {
-            return Ok(false);
-        }
-        let removed = if_present(fs::remove_file(path))?.is_some();
-        if removed && let Ok(mut tally) = tally {
-            tally.change(id.shard(), |amount| amount.minus(Amount::of_entry(found.len())));
-            tally.write();
-        }
-        Ok(removed)
+    fn remove(&self, id: Id, deadline: Deadline<'_>) -> io::Result<bool> {
+        self.unlink(id, None, deadline)
     }
 
-    fn list(&self, key: Option<u128>, most: usize) -> io::Result<Vec<Listed>> {
+    fn remove_version(&self, id: Id, version: u64, deadline: Deadline<'_>) -> io::Result<bool> {
+        self.unlink(id, Some(version), deadline)
+    }
+
+    fn list(&self, key: Option<u128>, most: usize, _: Deadline<'_>) -> io::Result<Vec<Listed>> {
         let only = key.map(|key| Id { key, scope: 0 }.shard());
         let mut entries = Vec::new();
         for shard in only.unwrap_or(0)..=only.unwrap_or(u8::MAX) {
@@ -214,21 +225,17 @@ impl Backend for Directory {
         Ok(entries)
     }
 
-    fn bid(&self, id: Id) -> io::Result<Box<dyn Bid>> {
-        self.claims.bid(&self.layout, id)
-    }
-
-    fn poll_interval(&self) -> Duration {
-        claims::POLL_INTERVAL
+    fn lease(&self, id: Id) -> io::Result<Option<Box<dyn Lease>>> {
+        self.claims.lease(&self.layout, id).map(Some)
     }
 
     fn is_remote(&self) -> bool {
         false
     }
 
-    fn trim(&self) -> io::Result<()> {
+    fn trim(&self, deadline: Deadline<'_>) -> io::Result<()> {
         let Some(budget) = self.budget else { return Ok(()) };
-        let mut tally = self.tally()?;
+        let mut tally = self.tally(deadline)?;
         tally.last_given = budget.or(tally.last_given);
         let trimmed = budget::make_room(&mut tally, Amount::default(), budget, None);
         tally.write();

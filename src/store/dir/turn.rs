@@ -3,14 +3,15 @@
 //! A writer can stop in the middle of its turn, and its lock then stays. The others pass it over by naming the next
 //! byte. So they wait for it once between them, and go on taking turns.
 
+use std::io;
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
+use crate::deadline::Deadline;
 use crate::sys::files;
 use crate::sys::locks::LockFile;
 
-/// How long a turn may last.
-const PATIENCE: Duration = Duration::from_secs(1);
+const LONGEST_TURN: Duration = Duration::from_secs(1);
 const MOST_PASSED_OVER: usize = 8;
 /// No turn names it, so only a lock on the whole file covers it.
 const UNUSED_BYTE: u64 = 1 << 32;
@@ -46,15 +47,15 @@ pub struct Turn {
 
 impl Turn {
     /// Without `waits`, only tries.
-    pub fn take(file: LockFile, waits: bool) -> Self {
-        let mut locked = lock(&file, if waits { PATIENCE } else { Duration::ZERO });
+    pub fn take(file: LockFile, waits: bool, deadline: Deadline<'_>) -> io::Result<Self> {
+        let mut locked = lock(&file, if waits { LONGEST_TURN } else { Duration::ZERO }, deadline)?;
         for _ in 0..MOST_PASSED_OVER {
             match locked {
-                Err(stuck) if waits && pass_over(&file, stuck) => locked = lock(&file, PATIENCE),
+                Err(stuck) if waits && pass_over(&file, stuck) => locked = lock(&file, LONGEST_TURN, deadline)?,
                 _ => break,
             }
         }
-        Self { file, locked: locked.ok() }
+        Ok(Self { file, locked: locked.ok() })
     }
 
     /// The holder could not be passed over, as when another program locks the whole file.
@@ -80,22 +81,24 @@ fn pass_over(file: &LockFile, stuck: u32) -> bool {
 
 /// Returns the byte that it locked, or else the one that stayed locked. Succeeds where there are no locks.
 ///
-/// The lock is not fair, so patience runs out only while the file stays the same: a busy store is not a stuck one.
-fn lock(file: &LockFile, patience: Duration) -> Result<u32, u32> {
+/// The lock is not fair, so `limit` runs out only while the file stays the same: a busy store is not a stuck one.
+fn lock(file: &LockFile, limit: Duration, deadline: Deadline<'_>) -> io::Result<Result<u32, u32>> {
     let (mut seen, mut since) = (Head::read(file), Instant::now());
     loop {
         let is_locked = file.try_lock(seen.turn.into()).unwrap_or(true);
         let head = Head::read(file);
         if is_locked && head.turn == seen.turn {
-            return Ok(seen.turn);
+            return Ok(Ok(seen.turn));
         } else if is_locked {
             file.unlock(seen.turn.into());
         }
         if head != seen {
             (seen, since) = (head, Instant::now());
-        } else if since.elapsed() >= patience {
-            return Err(seen.turn);
+        } else if since.elapsed() >= limit {
+            return Ok(Err(seen.turn));
         }
-        std::thread::sleep((since.elapsed() / 4).clamp(Duration::from_micros(50), Duration::from_millis(2)));
+        deadline
+            .sleep((since.elapsed() / 4).clamp(Duration::from_micros(50), Duration::from_millis(2)))
+            .map_err(io::Error::other)?;
     }
 }

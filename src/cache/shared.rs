@@ -1,0 +1,122 @@
+//! What a cache's handle and its tickets share: memory and the builds in flight, behind one lock, and the stores.
+
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use super::event::EventHandler;
+use super::mode::Mode;
+use super::options::{Options, Value, ValueType};
+use super::owner::Keeper;
+use super::stats::Counters;
+use crate::flight::Flights;
+use crate::key::{Hashed, Key, KeyKind};
+use crate::memory::{Budget, Departure, Facts, Memory, Ref, Room};
+use crate::store::Scope;
+use crate::sys::process;
+use crate::sys::sync::Mutex;
+use crate::tiers::{Keyed, Survey, Tiers, Upload};
+
+pub struct Shared<V: Value> {
+    pub value_type: Box<dyn ValueType<V>>,
+    pub mode: Mode,
+    pub min_store_time: Duration,
+    pub tiers: Tiers,
+    pub survey: Survey,
+    pub counters: Counters,
+    pub is_explaining: AtomicBool,
+    state: Mutex<State<V>>,
+}
+
+pub struct State<V: Value> {
+    pub memory: Memory<V>,
+    pub flights: Flights<Ref<V>>,
+    pub event_handler: Option<EventHandler>,
+}
+
+impl<V: Value> Keyed for Ref<V> {
+    fn key(&self) -> Hashed<'_> {
+        Self::hashed_key(self)
+    }
+}
+
+impl<V: Value> Shared<V> {
+    pub fn new(options: &Options, value_type: Box<dyn ValueType<V>>) -> Self {
+        let memory = Memory::new(Budget { entries: options.max_entries, bytes: options.max_bytes }, options.policy);
+        Self {
+            value_type,
+            mode: options.mode.or_from_environment(),
+            min_store_time: options.min_store_time,
+            tiers: Tiers::new(Scope::new(&options.name, &options.compat)),
+            survey: Survey::default(),
+            counters: Counters::default(),
+            is_explaining: AtomicBool::new(false),
+            state: Mutex::new(State { memory, flights: Flights::new(), event_handler: None }),
+        }
+    }
+
+    /// The only way to the state. Values that leave the cache in `change` are dropped after the lock.
+    pub fn locked<R>(&self, change: impl FnOnce(&mut State<V>) -> R) -> R {
+        let mut state = self.state.lock();
+        let result = change(&mut state);
+        let unlinked = state.memory.take_unlinked();
+        drop(state);
+        drop(unlinked);
+        result
+    }
+
+    pub fn bypasses(&self, key: Key<'_>) -> bool {
+        self.mode == Mode::Off || key.kind == KeyKind::UNCACHEABLE
+    }
+
+    /// The weight in `facts` counts if the value type gives none.
+    #[inline]
+    pub fn new_entry(&self, room: Room<V>, key: Hashed<'_>, value: V, facts: Facts) -> Ref<V> {
+        let weight = Some(self.value_type.weigh(&value)).filter(|&weight| weight != 0).unwrap_or(facts.weight);
+        Ref::new(room, key, value, Facts { weight, ..facts })
+    }
+
+    /// The entry for a value that was made in this process. It has a version if it is meant for the stores.
+    #[inline]
+    pub fn built_entry(&self, room: Room<V>, key: Hashed<'_>, value: V, cost_ns: u64, memory_only: bool) -> Ref<V> {
+        let may_be_stored = !memory_only && self.tiers.has_stores() && key.key.is_storable();
+        let version = if may_be_stored { process::unix_time_ns().max(1) } else { 0 };
+        self.new_entry(room, key, value, Facts { weight: 0, cost_ns, version })
+    }
+
+    /// Under the lock, as a new value takes its key's place: cancels the writes of older ones, and begins its own.
+    #[inline]
+    pub fn begin_upload(&self, entry: &Ref<V>) -> Option<Upload> {
+        let stores = self.tiers.stores()?;
+        self.tiers.pending.cancel(Ref::hashed_key(entry));
+        (Ref::facts(entry).version != 0).then(|| Upload::begin(&self.tiers, stores, entry.clone()))
+    }
+
+    /// What is being built, loaded or written for this key is neither kept nor stored. Says whether it was being written.
+    pub fn detach(&self, state: &mut State<V>, key: Hashed<'_>) -> bool {
+        if state.flights.detach(key).is_some() {
+            state.memory.note(key, Departure::Cleared);
+        }
+        self.tiers.has_stores() && self.tiers.pending.cancel(key)
+    }
+
+    pub fn detach_if(&self, state: &mut State<V>, unwanted: impl Fn(Key<'_>) -> bool) {
+        for flight in state.flights.iter().filter(|flight| unwanted(flight.key().key)) {
+            state.memory.note(flight.key(), Departure::Cleared);
+        }
+        state.flights.detach_if(&unwanted);
+        self.tiers.pending.cancel_if(unwanted);
+    }
+}
+
+impl<V: Value> Keeper for Shared<V> {
+    fn add_owner(&self, number: u32, max_entries: u64) -> bool {
+        self.locked(|state| state.memory.add_owner(number, max_entries))
+    }
+
+    fn clear_owner(&self, number: u32, for_good: bool) {
+        self.locked(|state| {
+            self.detach_if(state, |key| key.owners().any(|owner| owner == number));
+            state.memory.clear_owner(number, for_good);
+        });
+    }
+}

@@ -1,0 +1,295 @@
+//! A store in Valkey or Redis.
+//!
+//! An entry is one hash, so that it expires and is evicted whole: `size`, its bytes in the fields `0`, `1` and so on, since
+//! a value has a limit and a long one stalls the server, and `head`, a copy of its start. An entry of several chunks is
+//! filled under another key and renamed. All keys of one entry have one hash tag, and so one node of a cluster.
+
+mod client;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use client::{Client, Server, convert};
+use redis::{Cmd, cmd};
+
+use super::address::Address;
+use super::backend::{Attempt, Backend, Lease, Listed, Opened, Waiters};
+use super::net::{Access, Dialer, NOTHING_STORED, Node, Policy, Tls, most_pages, new_token, pool};
+use super::{Id, StoreOptions, format};
+use crate::deadline::Deadline;
+use crate::error::{Error, Result};
+use crate::sys::pages;
+
+const CHUNK_SIZE: usize = 4 << 20;
+const HEAD_SIZE: usize = 4096;
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+/// For an entry of one chunk. It names one key, since a cluster refuses a command with two while their slot migrates.
+/// `HSET` is its first write, since only that is checked against `maxmemory`.
+///
+/// The arguments: the head, the entry, whether to replace, and the expiry or 0.
+const WRITE: &str = "
+    if ARGV[3] == '0' and redis.call('EXISTS', KEYS[1]) == 1 then return 0 end
+    redis.call('HSET', KEYS[1], 'size', #ARGV[2], 'head', ARGV[1], '0', ARGV[2])
+    for _, field in ipairs(redis.call('HKEYS', KEYS[1])) do
+        if field ~= 'size' and field ~= 'head' and field ~= '0' then redis.call('HDEL', KEYS[1], field) end
+    end
+    if ARGV[4] == '0' then redis.call('PERSIST', KEYS[1]) else redis.call('PEXPIRE', KEYS[1], ARGV[4]) end
+    return 1";
+
+const BEGIN: &str = "redis.call('HSET', KEYS[1], 'size', ARGV[1], 'head', ARGV[2]) redis.call('EXPIRE', KEYS[1], 3600)";
+
+/// The arguments: how many fields there should be, whether to replace, and the expiry or 0.
+const COMMIT: &str = "
+    local outcome = 1
+    if redis.call('HLEN', KEYS[1]) ~= tonumber(ARGV[1]) then outcome = redis.error_reply('OOM the entry was evicted')
+    elseif ARGV[2] == '0' and redis.call('EXISTS', KEYS[2]) == 1 then outcome = 0 end
+    if outcome ~= 1 then redis.call('DEL', KEYS[1]) return outcome end
+    redis.call('RENAME', KEYS[1], KEYS[2])
+    if ARGV[3] == '0' then redis.call('PERSIST', KEYS[2]) else redis.call('PEXPIRE', KEYS[2], ARGV[3]) end
+    return 1";
+
+/// The arguments: the bytes of the version, and where they end in an entry.
+const REMOVE_VERSION: &str = "
+    for _, field in ipairs({'head', '0'}) do
+        local start, last = redis.call('HGET', KEYS[1], field) or '', tonumber(ARGV[2])
+        local version = #start < last and string.rep('\\0', 8) or string.sub(start, last - 7, last)
+        if version == ARGV[1] then return redis.call('DEL', KEYS[1]) end
+    end
+    return 0";
+
+/// The arguments: a token, the term, whether the caller has been waiting, and `NOTHING_STORED`. Returns the holder.
+const TAKE: &str = "
+    local holder = redis.call('GET', KEYS[1])
+    if holder and (holder ~= ARGV[4] or ARGV[3] == '1') then return holder end
+    redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
+    return ARGV[1]";
+
+/// The arguments: a token, what is to stand in its place, and for how long. A lease that the server has lost
+/// counts as the caller's.
+const REPLACE: &str = "
+    if (redis.call('GET', KEYS[1]) or ARGV[1]) ~= ARGV[1] then return 0 end
+    if ARGV[2] == '' then redis.call('DEL', KEYS[1]) else redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3]) end
+    return 1";
+
+fn script(source: &str, keys: &[&str]) -> Cmd {
+    let mut command = cmd("EVAL");
+    command.arg(source).arg(keys.len()).arg(keys);
+    command
+}
+
+struct Redis {
+    client: Arc<Client>,
+    prefix: String,
+    /// Counted from an entry's last use by a process that may write. 0: none.
+    expire_ms: u64,
+}
+
+pub fn open(mut address: Address, options: &StoreOptions) -> Result<Opened> {
+    let is_secure = matches!(&*address.scheme, "rediss" | "valkeys");
+    let policy = Policy::take_from(&mut address)?;
+    let expire = address.take_duration("expire")?.filter(|_| !options.read_only);
+    let (prefix, authorities) = (address.take("prefix").unwrap_or("kilncache:".into()), address.take("ca"));
+    address.check_rest("prefix, expire, timeout, lease and ca")?;
+    if prefix.contains(['{', '}']) {
+        return Err(Error::invalid("location: prefix has a brace, which would put every entry on one node"));
+    }
+    if authorities.is_some() && !is_secure {
+        return Err(Error::invalid("location has a ca, but no TLS: use rediss:// or valkeys://"));
+    }
+    let url = url::Url::parse(&format!("redis://{}", address.host)).ok().filter(url::Url::has_host);
+    let url = url.ok_or_else(|| Error::invalid("location has no valid host and port, as in redis://cache:6379"))?;
+    let seed = (url.host_str().unwrap_or_default().to_lowercase(), url.port().unwrap_or(6379));
+    let database = if address.path.is_empty() { Ok(0) } else { address.path.parse() };
+    let database =
+        database.map_err(|_| Error::invalid("location: the path is a database's number; use ?prefix= for a name"))?;
+    let login =
+        address.login.into_iter().flat_map(|(user, password)| [Some(user).filter(|user| !user.is_empty()), password]);
+    let name =
+        format!("{}://{}:{}/{database}?prefix={prefix}", if is_secure { "rediss" } else { "redis" }, seed.0, seed.1);
+    let backend = is_secure.then(|| Tls::new(authorities.as_deref())).transpose().map(|tls| -> Box<dyn Backend> {
+        let dialer = Dialer::new(tls, Some(seed.0.clone()));
+        let server = Server { seed, dialer, login: login.flatten().collect(), database };
+        // A server may refuse one prefix, which must not open the breaker of another.
+        let settings = (format!("{server:?}"), &prefix, policy.timeout, policy.lease);
+        let client = pool::share(settings, Client::new(server, policy));
+        Box::new(Redis { client, prefix, expire_ms: expire.map_or(0, |expire| expire.as_millis().min(1 << 50) as u64) })
+    });
+    Ok(Opened { name, backend })
+}
+
+impl Redis {
+    fn key(&self, id: Id) -> String {
+        format!("{}{{{:032x}}}-{:016x}", self.prefix, id.key, id.scope)
+    }
+
+    fn field(&self, key: &str, field: impl redis::ToRedisArgs, deadline: Deadline<'_>) -> io::Result<Option<Vec<u8>>> {
+        self.client.run(Access::Read, key, cmd("HGET").arg(key).arg(field), deadline)
+    }
+
+    /// One page of a node's keys, and the cursor of the next, which is 0 after the last.
+    fn scan(&self, node: &Node, pattern: &str, cursor: u64, deadline: Deadline<'_>) -> io::Result<(u64, Vec<Listed>)> {
+        self.client.call(Access::Read, deadline, |timer| {
+            let mut scan = cmd("SCAN");
+            scan.arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(1000);
+            let (next, keys): (u64, Vec<Vec<u8>>) =
+                self.client.exchange(node, &[&scan], timer, |mut replies| convert(replies.remove(0)))?;
+            let id_in = |key: &[u8]| {
+                let key = str::from_utf8(key).ok()?;
+                Id::parse(&key.strip_prefix(&self.prefix)?.replace(['{', '}'], "")).filter(|&id| self.key(id) == key)
+            };
+            let ids: Vec<_> = keys.iter().filter_map(|key| id_in(key)).collect();
+            let queries: Vec<_> = ids.iter().map(|&id| Cmd::hget(self.key(id), "size")).collect();
+            let sizes = self.client.exchange(node, &queries.iter().collect::<Vec<_>>(), timer, Ok)?;
+            let listed = |(id, size)| Some(Listed { id, size: convert(size).ok()?, used: None });
+            Ok((next, ids.into_iter().zip(sizes).filter_map(listed).collect()))
+        })
+    }
+}
+
+impl Backend for Redis {
+    fn get(&self, id: Id, deadline: Deadline<'_>) -> io::Result<Option<Vec<u8>>> {
+        let key = self.key(id);
+        let first: (Option<Vec<u8>>, Option<Vec<u8>>) =
+            self.client.run(Access::Read, &key, cmd("HMGET").arg(&key).arg("size").arg(0), deadline)?;
+        let (Some(size), Some(mut entry)) = first else { return Ok(first.0.or(first.1).map(|_| Vec::new())) };
+        let size =
+            format::check_head(&entry).ok().filter(|whole| whole.to_string().as_bytes() == size).unwrap_or(0) as usize;
+        for number in 1..size.div_ceil(CHUNK_SIZE) {
+            // Without the chunk, the entry has just gone or been replaced, or it is damaged.
+            let Some(chunk) = self.field(&key, number, deadline)? else { break };
+            let missing = size.saturating_sub(entry.len());
+            pages::reserve(&mut entry, missing)?;
+            entry.extend_from_slice(&chunk);
+        }
+        let has_changed = |field: &str| {
+            let start = self.field(&key, field, deadline)?;
+            io::Result::Ok(start.is_none_or(|start| format::version(&start) != format::version(&entry)))
+        };
+        // Replaced between two chunks. The head is quicker to ask for, but may itself be damaged.
+        if size > CHUNK_SIZE && has_changed("head")? && has_changed("0")? {
+            return Ok(None);
+        }
+        if self.expire_ms != 0 {
+            _ = self.client.run::<()>(Access::Upkeep, &key, cmd("PEXPIRE").arg(&key).arg(self.expire_ms), deadline);
+        }
+        Ok(Some(entry))
+    }
+
+    fn get_start(&self, id: Id, size: usize, deadline: Deadline<'_>) -> io::Result<Option<Vec<u8>>> {
+        match size {
+            ..=HEAD_SIZE => self.field(&self.key(id), "head", deadline),
+            _ if size <= CHUNK_SIZE => self.field(&self.key(id), 0, deadline),
+            _ => self.get(id, deadline),
+        }
+    }
+
+    fn put(&self, id: Id, entry: &[u8], replace: bool, deadline: Deadline<'_>) -> io::Result<bool> {
+        let key = self.key(id);
+        let (head, chunks) = (&entry[..entry.len().min(HEAD_SIZE)], entry.chunks(CHUNK_SIZE));
+        if chunks.len() <= 1 {
+            let mut write = script(WRITE, &[&key]);
+            write.arg(head).arg(entry).arg(u8::from(replace)).arg(self.expire_ms);
+            return self.client.run(Access::Write, &key, &write, deadline);
+        }
+        let draft = format!("{key}.{}.tmp", new_token());
+        let mut commit = script(COMMIT, &[&draft, &key]);
+        commit.arg(chunks.len() + 2).arg(u8::from(replace)).arg(self.expire_ms);
+        let run = |command: &Cmd| self.client.run::<()>(Access::Write, &key, command, deadline);
+        run(script(BEGIN, &[&draft]).arg(entry.len()).arg(head))?;
+        let filled =
+            chunks.enumerate().try_for_each(|(number, chunk)| run(cmd("HSET").arg(&draft).arg(number).arg(chunk)));
+        filled.inspect_err(|_| _ = self.client.run::<()>(Access::Upkeep, &key, cmd("DEL").arg(&draft), deadline))?;
+        self.client.run(Access::Write, &key, &commit, deadline)
+    }
+
+    fn remove(&self, id: Id, deadline: Deadline<'_>) -> io::Result<bool> {
+        let key = self.key(id);
+        self.client.run(Access::Upkeep, &key, &Cmd::del(&key), deadline)
+    }
+
+    fn remove_version(&self, id: Id, version: u64, deadline: Deadline<'_>) -> io::Result<bool> {
+        let key = self.key(id);
+        let mut command = script(REMOVE_VERSION, &[&key]);
+        self.client.run(
+            Access::Upkeep,
+            &key,
+            command.arg(&version.to_le_bytes()[..]).arg(format::VERSION_END),
+            deadline,
+        )
+    }
+
+    fn list(&self, key: Option<u128>, most: usize, deadline: Deadline<'_>) -> io::Result<Vec<Listed>> {
+        let escape = |character| ["*?[]\\".contains(character).then_some('\\'), Some(character)];
+        let prefix: String = self.prefix.chars().flat_map(escape).flatten().collect();
+        let pattern = format!("{prefix}{{{}*", key.map(|key| format!("{key:032x}")).unwrap_or_default());
+        // A scan may return a key twice.
+        let mut entries = BTreeMap::new();
+        for node in self.client.primaries(deadline)? {
+            let mut cursor = 0;
+            for _ in 0..most_pages(most) {
+                let (next, page) = self.scan(&node, &pattern, cursor, deadline)?;
+                entries.extend(page.into_iter().map(|entry| (entry.id, entry)));
+                cursor = next;
+                if cursor == 0 || entries.len() >= most {
+                    break;
+                }
+            }
+        }
+        Ok(entries.into_values().collect())
+    }
+
+    fn lease(&self, id: Id) -> io::Result<Option<Box<dyn Lease>>> {
+        let (client, key) = (Arc::clone(&self.client), self.key(id) + ".lease");
+        Ok(Some(Box::new(KeyLease { client, key, token: new_token(), has_waited: false })))
+    }
+}
+
+/// A key that holds its holder's token, and that the server expires.
+struct KeyLease {
+    client: Arc<Client>,
+    key: String,
+    token: String,
+    has_waited: bool,
+}
+
+impl KeyLease {
+    fn replace(&self, access: Access, value: &str, term: Duration, deadline: Deadline<'_>) -> io::Result<bool> {
+        let mut command = script(REPLACE, &[&self.key]);
+        self.client.run(access, &self.key, command.arg(&self.token).arg(value).arg(term.as_millis() as u64), deadline)
+    }
+}
+
+impl Lease for KeyLease {
+    fn try_acquire(&mut self, deadline: Deadline<'_>) -> io::Result<Attempt> {
+        let mut command = script(TAKE, &[&self.key]);
+        command.arg(&self.token).arg(self.client.policy.lease.as_millis() as u64).arg(u8::from(self.has_waited));
+        command.arg(NOTHING_STORED);
+        let holder: Vec<u8> = self.client.run(Access::Write, &self.key, &command, deadline)?;
+        self.has_waited = true;
+        Ok(match &holder[..] {
+            token if token == NOTHING_STORED.as_bytes() => Attempt::BuildAnyway,
+            token if token == self.token.as_bytes() => Attempt::Acquired,
+            _ => Attempt::HeldElsewhere,
+        })
+    }
+
+    fn renew(&mut self, deadline: Deadline<'_>) -> io::Result<bool> {
+        self.replace(Access::Renewal, &self.token, self.client.policy.lease, deadline)
+    }
+
+    fn release(&mut self, waiters: Waiters, deadline: Deadline<'_>) -> io::Result<()> {
+        let value = if waiters == Waiters::AllBuild { NOTHING_STORED } else { "" };
+        self.replace(Access::Upkeep, value, 20 * POLL_INTERVAL, deadline).map(drop)
+    }
+
+    fn poll_interval(&self) -> Duration {
+        POLL_INTERVAL
+    }
+
+    fn term(&self) -> Option<Duration> {
+        Some(self.client.policy.lease)
+    }
+}

@@ -1,0 +1,18 @@
+//! One cache's stores, in the order attached. They deal in keys and bytes, and know no value type.
+//!
+//! A miss uses a [`Search`] to load an entry or to claim its key, and an [`Upload`] to store a new one and release the
+//! claims. The locks here may be taken under the cache's, and never the other way round.
+
+mod pending;
+mod rejected;
+mod search;
+mod stack;
+mod survey;
+mod tier;
+mod upload;
+
+pub use pending::Keyed;
+pub use search::{Obstacle, Purpose, Search, Step};
+pub use stack::{Stores, Tiers};
+pub use survey::Survey;
+pub use upload::{Built, Claims, Upload};

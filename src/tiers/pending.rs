@@ -1,0 +1,117 @@
+//! Writes to stores that have begun and not ended.
+//!
+//! A write takes long and runs under no lock, so an erase, a clear or a newer value can come first. That cancels it. Its
+//! thread then removes what it wrote, and until it has, lookups of that key leave the stores alone.
+//! A removal counts as a write that is cancelled from the start, or a lookup could copy back what it has just removed.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
+use crate::key::{Hashed, Key, OwnedKey};
+use crate::sys::fork;
+use crate::sys::sync::Mutex;
+
+/// What a write is of: a new value, which holds its key, or only a key.
+pub trait Keyed: Any + Send + Sync {
+    fn key(&self) -> Hashed<'_>;
+}
+
+impl Keyed for OwnedKey {
+    fn key(&self) -> Hashed<'_> {
+        self.borrow()
+    }
+}
+
+struct Write {
+    /// `None` for the removal of every key.
+    subject: Option<Box<dyn Keyed>>,
+    generation: u32,
+    is_cancelled: AtomicBool,
+}
+
+impl Write {
+    fn key(&self) -> Option<Hashed<'_>> {
+        self.subject.as_ref().map(|subject| subject.key())
+    }
+}
+
+/// The hash of a write's key, and the write's address.
+type Place = (Option<u32>, usize);
+
+fn place_of(write: &Arc<Write>) -> Place {
+    (write.key().map(|key| key.hash), Arc::as_ptr(write).addr())
+}
+
+/// A [`PendingWrite`] holds each, so no method drops a value.
+#[derive(Default)]
+pub struct PendingWrites(Arc<Mutex<BTreeMap<Place, Arc<Write>>>>);
+
+impl PendingWrites {
+    pub fn begin(&self, subject: impl Keyed) -> PendingWrite {
+        self.add(Some(Box::new(subject)), false)
+    }
+
+    /// Of one key, or of all.
+    pub fn begin_removal(&self, key: Option<OwnedKey>) -> PendingWrite {
+        self.add(key.map(|key| Box::new(key) as _), true)
+    }
+
+    fn add(&self, subject: Option<Box<dyn Keyed>>, is_cancelled: bool) -> PendingWrite {
+        let write = Arc::new(Write { subject, generation: fork::generation(), is_cancelled: is_cancelled.into() });
+        self.0.lock().insert(place_of(&write), Arc::clone(&write));
+        PendingWrite { write, table: Self(Arc::clone(&self.0)) }
+    }
+
+    fn with_writes_of<R>(&self, key: Hashed<'_>, read: impl FnOnce(&mut dyn Iterator<Item = &Write>) -> R) -> R {
+        let table = self.0.lock();
+        let near = [None, Some(key.hash)].into_iter().flat_map(|hash| table.range((hash, 0)..=(hash, usize::MAX)));
+        let is_of_key =
+            |write: &&Write| write.key().is_none_or(|own| own == key) && write.generation == fork::generation();
+        read(&mut near.map(|(_, write)| &**write).filter(is_of_key))
+    }
+
+    /// Runs `read`, under a lock, on the value that is on its way to the stores. They may hold an older one meanwhile.
+    pub fn with_value<T: Keyed, R>(&self, key: Hashed<'_>, read: impl FnOnce(&T) -> R) -> Option<R> {
+        self.with_writes_of(key, |writes| {
+            let mut subjects = writes.filter(|write| !write.is_cancelled.load(SeqCst)).flat_map(|write| &write.subject);
+            subjects.find_map(|subject| (&**subject as &dyn Any).downcast_ref()).map(read)
+        })
+    }
+
+    /// Whether the stores may hold a value of this key that is about to be removed.
+    pub fn has_removal(&self, key: Hashed<'_>) -> bool {
+        self.with_writes_of(key, |writes| writes.filter(|write| write.is_cancelled.load(SeqCst)).count() > 0)
+    }
+
+    /// Says whether there was a write to cancel.
+    pub fn cancel(&self, key: Hashed<'_>) -> bool {
+        self.with_writes_of(key, |writes| writes.filter(|write| !write.is_cancelled.swap(true, SeqCst)).count() > 0)
+    }
+
+    pub fn cancel_if(&self, unwanted: impl Fn(Key<'_>) -> bool) {
+        let table = self.0.lock();
+        let writes = table.values().filter(|write| write.key().is_some_and(|key| unwanted(key.key)));
+        writes.for_each(|write| write.is_cancelled.store(true, SeqCst));
+    }
+}
+
+/// The write ends when this is dropped, which may run host code.
+pub struct PendingWrite {
+    write: Arc<Write>,
+    table: PendingWrites,
+}
+
+impl PendingWrite {
+    pub fn is_cancelled(&self) -> bool {
+        self.write.is_cancelled.load(SeqCst)
+    }
+}
+
+impl Drop for PendingWrite {
+    fn drop(&mut self) {
+        self.table.0.lock().remove(&place_of(&self.write));
+    }
+}

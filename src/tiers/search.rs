@@ -1,0 +1,278 @@
+//! Before a build: reading the stores, and claiming the key among other processes.
+
+use std::time::{Duration, Instant};
+
+use super::stack::{Stores, Tiers, writable};
+use super::upload::{Claims, Target, write_each};
+use crate::deadline::Deadline;
+use crate::error::Result;
+use crate::key::{Hashed, OwnedKey};
+use crate::log::log;
+use crate::store::format::Flaw;
+use crate::store::{Attempt, Claim, Found, Id, Stored, Trouble, Waiters};
+
+/// What a cancelled call spends on releasing its claims. After that they lapse.
+const HASTY_RELEASE: Duration = Duration::from_millis(40);
+
+pub enum Step {
+    /// If it turns out to be of no use, pass over it and go on.
+    Found(Stored),
+    /// Another process is building the key. Go on after this long.
+    Wait(Duration),
+    Missing,
+}
+
+/// Why a store that may have the key did not give it.
+#[derive(Clone, Copy)]
+pub enum Obstacle {
+    Damaged,
+    Rejected,
+    NewerFormat,
+    Unavailable,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// No claim is taken.
+    Read,
+    Build,
+    /// The caller is ready to wait for another process.
+    BuildOrWait,
+}
+
+enum Progress {
+    Start,
+    /// At the store in this position.
+    Claiming(usize),
+    /// For the claim in this position, and since when.
+    Waiting(usize, Claim, Instant),
+}
+
+/// One look for one key. It never sleeps: its caller does that between steps.
+pub struct Search<'a> {
+    tiers: &'a Tiers,
+    stores: Stores,
+    key: Hashed<'a>,
+    id: Id,
+    deadline: Deadline<'a>,
+    purpose: Purpose,
+    /// For another process.
+    pub may_wait: bool,
+    progress: Progress,
+    claims: Claims,
+    /// The positions of stores that cannot be read or could not take the entry, so that a claim there is pointless.
+    useless: Vec<usize>,
+    /// The position and version of each intact entry that this process cannot use. They stay, since others may.
+    unusable: Vec<(usize, u64)>,
+    /// The position of the store that was read last, and how long that took.
+    last_read: (usize, Duration),
+    obstacle: Option<Obstacle>,
+    has_waited: bool,
+    has_warned_of_wait: bool,
+}
+
+impl<'a> Search<'a> {
+    pub fn new(
+        tiers: &'a Tiers,
+        stores: Stores,
+        key: Hashed<'a>,
+        purpose: Purpose,
+        may_wait: bool,
+        deadline: Deadline<'a>,
+    ) -> Self {
+        let (claims, useless, unusable, last_read, obstacle, has_waited, has_warned_of_wait) = Default::default();
+        let (id, progress) = (tiers.scope.id_of(key.key), Progress::Start);
+        Self {
+            tiers,
+            stores,
+            key,
+            id,
+            deadline,
+            purpose,
+            may_wait,
+            progress,
+            claims,
+            useless,
+            unusable,
+            last_read,
+            obstacle,
+            has_waited,
+            has_warned_of_wait,
+        }
+    }
+
+    /// Reads the stores in order, and then takes the claim of each writable one.
+    pub fn step(&mut self) -> Result<Step> {
+        let (stores, will_wait) = (self.stores.clone(), self.purpose == Purpose::BuildOrWait);
+        // A server behind a writable directory is read under that directory's claim: by one process a machine.
+        let is_deferred = |position: usize| {
+            will_wait
+                && stores[position].store.is_remote()
+                && writable(&stores[..position]).any(|tier| !tier.store.is_remote())
+        };
+        loop {
+            let step = match std::mem::replace(&mut self.progress, Progress::Start) {
+                Progress::Start => {
+                    self.progress = Progress::Claiming(if self.purpose == Purpose::Read { stores.len() } else { 0 });
+                    (0..stores.len())
+                        .filter(|&position| !is_deferred(position))
+                        .find_map(|position| self.read(position))
+                }
+                Progress::Claiming(position) if position == stores.len() => return Ok(Step::Missing),
+                Progress::Claiming(position) => (is_deferred(position).then(|| self.read(position)).flatten())
+                    .or_else(|| self.claim(position, Claim::new(&stores[position].store, self.id), None)),
+                Progress::Waiting(position, claim, since) => {
+                    self.read(position).or_else(|| self.claim(position, claim, Some(since)))
+                }
+            };
+            self.deadline.check()?;
+            if let Some(step) = step {
+                return Ok(step);
+            }
+        }
+    }
+
+    fn read(&mut self, position: usize) -> Option<Step> {
+        let (tier, id, deadline) = (&self.stores[position], self.id, self.deadline);
+        let store = &tier.store;
+        // A waiter polls, and the head tells that the entry is still the same.
+        if self.unusable.iter().any(|&(at, _)| at == position)
+            && matches!(store.version(id, deadline), Ok(Found::Entry(version)) if self.unusable.contains(&(position, version)))
+        {
+            return None;
+        }
+        let started = Instant::now();
+        let found = tier.tolerate("read", deadline, store.load(&self.tiers.scope, self.key.key, id, deadline));
+        self.last_read = (position, started.elapsed());
+        let (is_vacant, obstacle) = match found {
+            Some(Found::Nothing) => (true, None),
+            Some(Found::Entry(stored)) if self.tiers.rejected.contains(id, stored.version) => {
+                self.unusable.push((position, stored.version));
+                (true, Some(Obstacle::Rejected))
+            }
+            Some(Found::Entry(stored)) => {
+                log!(Debug, "store {store}: loaded entry {id}");
+                self.progress = Progress::Start;
+                return Some(Step::Found(stored));
+            }
+            Some(Found::Flawed { flaw: Flaw::Damaged(why), version }) => {
+                tier.counters.rejections.bump();
+                store.warn(Trouble::Damaged, format_args!("entry {id} is damaged, and is built again: {why}"));
+                (!store.is_writable() || tier.remove_version(id, version, deadline), Some(Obstacle::Damaged))
+            }
+            Some(Found::Flawed { flaw: Flaw::Unsigned, version }) => {
+                tier.counters.rejections.bump();
+                let message = format_args!("entry {id} is built again: it is not signed with this store's secret");
+                store.warn(Trouble::Unsigned, message);
+                self.unusable.push((position, version));
+                (true, Some(Obstacle::Damaged))
+            }
+            Some(Found::Flawed { flaw: Flaw::Newer, .. }) => (false, Some(Obstacle::NewerFormat)),
+            None => (false, Some(Obstacle::Unavailable)),
+        };
+        self.obstacle = self.obstacle.or(obstacle);
+        self.useless.extend((!is_vacant).then_some(position));
+        None
+    }
+
+    /// One attempt at a store's claim. The search moves on to the next store, unless it has to wait.
+    fn claim(&mut self, position: usize, mut claim: Claim, waiting_since: Option<Instant>) -> Option<Step> {
+        self.progress = Progress::Claiming(position + 1);
+        let tier = Some(&self.stores[position])
+            .filter(|tier| tier.store.is_writable() && !self.useless.contains(&position))?;
+        match tier.tolerate("claim an entry", self.deadline, claim.try_acquire(self.deadline))? {
+            Attempt::Acquired => {
+                self.claims.add(claim, waiting_since.is_some());
+                // The last holder may have stored the entry since it was looked for.
+                self.read(position)
+            }
+            Attempt::HeldElsewhere if self.may_wait => {
+                let since = waiting_since.unwrap_or_else(Instant::now);
+                let pause = self.pause(&claim, since.elapsed());
+                self.progress = Progress::Waiting(position, claim, since);
+                Some(Step::Wait(pause))
+            }
+            Attempt::HeldElsewhere | Attempt::BuildAnyway => None,
+        }
+    }
+
+    /// A part of the time `waited` so far: a short build is noticed soon, and a long one is seldom asked about.
+    fn pause(&mut self, claim: &Claim, waited: Duration) -> Duration {
+        let (store, id, limit) = (claim.store(), self.id, claim.store().peer_wait());
+        if !std::mem::replace(&mut self.has_waited, true) {
+            log!(Debug, "store {store}: waiting for another process to build entry {id}");
+        }
+        let Some(left) = limit.checked_sub(waited) else {
+            store.warn(Trouble::SlowPeer, format_args!("entry {id} is built here too, after {limit:?} of waiting"));
+            self.may_wait = false;
+            return Duration::ZERO;
+        };
+        if waited > (limit / 60).max(Duration::from_secs(1)) && !std::mem::replace(&mut self.has_warned_of_wait, true) {
+            let (name, key, seconds) = (&self.tiers.scope.name, self.key.key.brief(), left.as_secs());
+            store.warn(
+                Trouble::LongWait,
+                format_args!("cache \"{name}\" waits up to {seconds}s more for another process to build {key}"),
+            );
+        }
+        let longest = claim.poll_interval();
+        (waited / 8).clamp(longest / 16, longest).min(left)
+    }
+
+    /// Copies what was just found to the writable stores before the one that had it, and releases the claims. The copy is
+    /// made only if the key `is_current`: not erased or replaced since the search began.
+    pub fn fill_earlier_stores(&mut self, stored: &mut Stored, is_current: impl FnOnce() -> bool) {
+        let (position, _) = self.last_read;
+        let source = &self.stores[position].store;
+        let is_outdated = |at| self.unusable.iter().any(|&(other, version)| other == at && version <= stored.version);
+        let target = |at: usize| {
+            let tier = &*self.stores[at];
+            // A signature vouches for an entry, so one from a store without a secret does not go into a store with one.
+            let takes_it = tier.store.is_writable() && (source.has_secret() || !tier.store.has_secret());
+            (takes_it && !self.useless.contains(&at)).then(|| Target { tier, replace: is_outdated(at) })
+        };
+        let targets: Vec<_> = (0..position).filter_map(target).collect();
+        if !targets.is_empty()
+            && let Ok(write) = OwnedKey::new(self.key).map(|key| self.tiers.pending.begin(key))
+            && is_current()
+        {
+            write_each(&targets, self.id, &mut stored.payload.buffer, Some(source), &write, self.deadline);
+        }
+        self.release_claims();
+    }
+
+    /// How long it took to read what was just found.
+    pub fn read_time(&self) -> Duration {
+        self.last_read.1
+    }
+
+    /// Says that what was just found cannot be used here. It stays in its store until a new value replaces it.
+    pub fn pass_over(&mut self, version: u64, why: &str) {
+        let (position, _) = self.last_read;
+        self.tiers.pass_over(&self.stores[position], self.id, version, why);
+        self.unusable.push((position, version));
+        self.obstacle = Some(Obstacle::Rejected);
+        // What the next peer builds would be no better.
+        self.may_wait &= !self.has_waited;
+    }
+
+    /// Whether the host has rejected this version since it was read.
+    pub fn is_rejected(&self, version: u64) -> bool {
+        self.tiers.rejected.contains(self.id, version)
+    }
+
+    /// After `Step::Missing`.
+    pub fn finish(mut self) -> (Claims, Option<Obstacle>) {
+        (std::mem::take(&mut self.claims), self.obstacle)
+    }
+
+    fn release_claims(&mut self) {
+        let deadline = Deadline::NEVER.within(self.deadline.check().is_err().then_some(HASTY_RELEASE));
+        std::mem::take(&mut self.claims).release(|_| Waiters::TakeTurns, deadline);
+    }
+}
+
+impl Drop for Search<'_> {
+    fn drop(&mut self) {
+        self.release_claims();
+    }
+}

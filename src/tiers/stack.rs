@@ -1,0 +1,114 @@
+//! The list of a cache's stores, and what is done to all of them.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::pending::PendingWrites;
+use super::rejected::Rejected;
+use super::tier::{Counters, Tier};
+use crate::counter::{Counter, Reading};
+use crate::deadline::Deadline;
+use crate::error::Result;
+use crate::key::Key;
+use crate::store::{Id, Scope, Store, Trouble};
+use crate::sys::sync::Mutex;
+
+/// In the order attached, and never empty.
+pub type Stores = Arc<[Arc<Tier>]>;
+
+pub fn writable(stores: &[Arc<Tier>]) -> impl Iterator<Item = &Arc<Tier>> {
+    stores.iter().filter(|tier| tier.store.is_writable())
+}
+
+pub struct Tiers {
+    pub scope: Scope,
+    pub pending: PendingWrites,
+    pub rejected: Rejected,
+    stores: Mutex<Option<Stores>>,
+    /// Spares a cache without stores every lock here.
+    has_stores: AtomicBool,
+}
+
+impl Tiers {
+    pub fn new(scope: Scope) -> Self {
+        let (pending, rejected, stores, has_stores) = Default::default();
+        Self { scope, pending, rejected, stores, has_stores }
+    }
+
+    /// With `trims`, also brings the store within its budget.
+    pub fn attach(&self, store: &Store, trims: bool) {
+        let tier = Arc::new(Tier { store: store.clone(), counters: Counters::default() });
+        self.has_stores.store(true, Relaxed);
+        let mut stores = self.stores.lock();
+        *stores = Some(stores.iter().flat_map(|stores| stores.iter()).chain([&tier]).cloned().collect());
+        drop(stores);
+        if trims && store.is_writable() {
+            tier.ask("keep its budget", Deadline::NEVER, |backend| backend.trim(Deadline::NEVER));
+        }
+    }
+
+    #[inline]
+    pub fn has_stores(&self) -> bool {
+        self.has_stores.load(Relaxed)
+    }
+
+    pub fn stores(&self) -> Option<Stores> {
+        self.has_stores().then(|| self.stores.lock().clone()).flatten()
+    }
+
+    /// The stores that a call with this key may use.
+    pub fn stores_for(&self, key: Key<'_>, memory_only: bool) -> Option<Stores> {
+        (!memory_only && key.is_storable()).then(|| self.stores()).flatten()
+    }
+
+    /// The sum of one counter over the stores.
+    pub fn total(&self, reading: Reading, counter: fn(&Counters) -> &Counter) -> u64 {
+        self.stores().iter().flat_map(|stores| stores.iter()).map(|tier| reading(counter(&tier.counters))).sum()
+    }
+
+    /// From here on this cache does not load that version, and a new value of its key replaces it.
+    pub(super) fn pass_over(&self, tier: &Tier, id: Id, version: u64, why: &str) {
+        if self.rejected.insert(id, version) {
+            tier.counters.rejections.bump();
+            tier.store.warn(Trouble::Rejected, format_args!("entry {id} is built again, because {why}"));
+        }
+    }
+
+    /// Passes over a version that the host says does not work, and removes it from the writable stores.
+    pub fn reject(&self, key: Key<'_>, version: u64) {
+        let Some(stores) = self.stores() else { return };
+        let id = self.scope.id_of(key);
+        self.pass_over(&stores[0], id, version, "the host rejected it");
+        writable(&stores).for_each(|tier| _ = tier.remove_version(id, version, Deadline::NEVER));
+    }
+
+    /// Says whether any writable store had the key.
+    pub fn erase(&self, stores: &Stores, key: Key<'_>, deadline: Deadline<'_>) -> Result<bool> {
+        let id = self.scope.id_of(key);
+        change_each(stores, "erase an entry", deadline, |store| store.backend()?.remove(id, deadline))
+    }
+
+    pub fn clear(&self, stores: &Stores, deadline: Deadline<'_>) -> Result<()> {
+        change_each(stores, "clear", deadline, |store| store.clear(&self.scope, deadline).map(|()| false)).map(drop)
+    }
+}
+
+/// Changes every writable store, even after one has failed. Says whether any change returned true.
+fn change_each(
+    stores: &Stores,
+    action: &str,
+    deadline: Deadline<'_>,
+    change: impl Fn(&Store) -> io::Result<bool>,
+) -> Result<bool> {
+    let change = |tier: &Arc<Tier>| {
+        change(&tier.store).or_else(|error| {
+            deadline.check()?;
+            tier.counters.errors.bump();
+            Err(tier.store.error(action, &error))
+        })
+    };
+    let outcomes: Vec<_> = writable(stores).map(change).collect();
+    outcomes.into_iter().try_fold(false, |any, outcome| Ok(outcome? || any))
+}

@@ -1,0 +1,34 @@
+//! C programs build against the committed header, and run on the shared library that Cargo has just made.
+
+#![cfg(not(loom))]
+
+use std::path::Path;
+use std::process::Command;
+
+/// What the program printed.
+fn build_and_run(source: &str) -> String {
+    let (root, scratch) = (Path::new(env!("CARGO_MANIFEST_DIR")), tempfile::tempdir().unwrap());
+    let (library, program) = (scratch.path().join("libkilncache.so.0"), scratch.path().join("program"));
+    std::os::unix::fs::symlink(std::env::current_exe().unwrap().with_file_name("libkilncache.so"), &library).unwrap();
+
+    let mut build = cc::Build::new();
+    build.target(env!("KILN_TARGET")).host(env!("KILN_TARGET")).opt_level(0).cargo_metadata(false);
+    let mut compiler =
+        build.std("c11").warnings_into_errors(true).include(root.join("include")).get_compiler().to_command();
+    assert!(compiler.arg(root.join(source)).arg(&library).arg("-o").arg(&program).status().unwrap().success());
+
+    let run =
+        Command::new(program).current_dir(scratch.path()).env("LD_LIBRARY_PATH", scratch.path()).output().unwrap();
+    assert!(run.status.success(), "{}", String::from_utf8_lossy(&run.stderr));
+    String::from_utf8(run.stdout).unwrap()
+}
+
+#[test]
+fn the_minimal_example_compiles_its_key_once() {
+    assert_eq!(build_and_run("examples/minimal.c"), "machine code (compiles: 1)\n".repeat(2));
+}
+
+#[test]
+fn the_program_that_uses_each_struct_of_the_first_release_passes_its_checks() {
+    build_and_run("tests/abi/old_program.c");
+}
