@@ -245,9 +245,10 @@ typedef struct kiln_request {
   uint32_t flags;
   // A `KILN_KEY_` value, which is part of the key.
   uint32_t key_kind;
-  // One limit for all waiting on others in this call. 0: none.
+  // One limit for all waiting on others in this call. 0: none. A request to a server has its store's timeout instead.
   uint64_t timeout_ms;
-  // Polled on the calling thread at least every 100 ms while it waits. True ends the call with `KILN_CANCELLED`.
+  // Polled on the calling thread at least every 100 ms while it waits for others or for a store. True ends
+  // the call with `KILN_CANCELLED`; a put keeps its value, and only gives up storing it.
   bool (*cancelled)(void *context);
   // Passed to `cancelled`.
   void *context;
@@ -497,10 +498,6 @@ kiln_status kiln_sink_write(struct kiln_sink *sink, const void *data, size_t siz
 // Fills `*out` with another ref to the same value, which the caller owns. Does not block.
 kiln_status kiln_ref_clone(const struct kiln_ref *ref, struct kiln_ref *out);
 
-// Gives up the ref and zeroes it, so that a second release does nothing. Destroys the value if it has left its cache
-// and this was its last ref. Does not block.
-KILN_HOT void kiln_ref_release(struct kiln_ref *ref);
-
 // Makes a cache, which the caller owns. Copies the options and takes the value type's context: on failure `*out` is
 // NULL and `free_context` has been called. Does not block.
 kiln_status kiln_cache_new(const struct kiln_options *options, struct kiln_cache **out);
@@ -561,6 +558,18 @@ kiln_status kiln_cache_get_or_create(struct kiln_cache *cache,
                                      kiln_create_fn create,
                                      void *context,
                                      struct kiln_ref *out);
+
+// Gives up the ref and zeroes it, so that a second release does nothing. Destroys the value if it has left its cache
+// and this was its last ref. Does not block.
+KILN_HOT void kiln_ref_release(struct kiln_ref *ref);
+
+// Takes a copy of the next record, whose `kind` is `KILN_KEY_RAW`, `KILN_KEY_BUILT` or `KILN_KEY_HOST`. Returns `KILN_OK`
+// if the prefix so far is known, and `KILN_MISS` if it is new. After an error the cursor has not moved. Does not block.
+KILN_HOT
+kiln_status kiln_cursor_step(struct kiln_cursor *cursor,
+                             const void *record,
+                             size_t size,
+                             uint32_t kind);
 
 // Takes `value`, and adds it unless the key is in memory already. `*out`, unless NULL, becomes a ref to whichever value
 // is now cached, and the caller owns it. A build in flight is completed with that value. Blocks only on stores.
@@ -764,14 +773,6 @@ void kiln_cursor_free(struct kiln_cursor *cursor);
 
 // Takes the cursor back to the root, for another sequence. Does not block.
 void kiln_cursor_reset(struct kiln_cursor *cursor);
-
-// Takes a copy of the next record, whose `kind` is `KILN_KEY_RAW`, `KILN_KEY_BUILT` or `KILN_KEY_HOST`. Returns `KILN_OK`
-// if the prefix so far is known, and `KILN_MISS` if it is new. After an error the cursor has not moved. Does not block.
-KILN_HOT
-kiln_status kiln_cursor_step(struct kiln_cursor *cursor,
-                             const void *record,
-                             size_t size,
-                             uint32_t kind);
 
 // Returns what `kiln_cursor_step` would, without moving. Borrows the record, and does not block.
 kiln_status kiln_cursor_peek(struct kiln_cursor *cursor, const void *record, size_t size, uint32_t kind);

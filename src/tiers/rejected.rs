@@ -6,9 +6,11 @@ use crate::key::NumberHasher;
 use crate::store::Id;
 use crate::sys::sync::Mutex;
 
+type Versions = LruCache<(Id, u64), (), NumberHasher>;
+
 /// The stored versions that this cache does not load. It keeps those that it met last.
 #[derive(Default)]
-pub struct Rejected(Mutex<Option<LruCache<(Id, u64), (), NumberHasher>>>);
+pub struct Rejected(Mutex<Option<Versions>>);
 
 impl Rejected {
     const MOST: usize = 1 << 16;
