@@ -44,6 +44,8 @@ COMPILE = $(VENV)/bin/cmake --build
 CTEST = $(VENV)/bin/ctest --output-on-failure --no-tests=error --timeout 300 -j $(JOBS) --test-dir
 WITH_PACKAGE = PYTHONPATH="$(abspath $(BUILD))-python/site"
 PYTEST = $(WITH_PACKAGE) $(VENV)/bin/python -m pytest
+# For suites that mostly wait.
+IN_PARALLEL := --numprocesses 4 --dist loadfile
 
 # Each step is parallel inside, and several share a build folder.
 .NOTPARALLEL:
@@ -226,7 +228,7 @@ test-gt4py: python $(DEPS)/gt4py/.stamp
 
 test-remote: configure python jax servers $(VENV)/.remote
 	$(COMPILE) $(BUILD) -j $(JOBS) --target kilncache_cargo xla_executor
-	KILN_BUILD_DIR="$(abspath $(BUILD))" $(PYTEST) tests/remote
+	KILN_BUILD_DIR="$(abspath $(BUILD))" $(PYTEST) $(IN_PARALLEL) tests/remote
 
 test-soak: soak-worker python-tools
 	KILN_BUILD_DIR="$(abspath $(BUILD))" PYTHONPATH=tests/remote $(VENV)/bin/python -m pytest tests/soak

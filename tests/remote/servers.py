@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import os
 import random
 import socket
 import ssl
@@ -13,7 +14,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = ROOT / ".deps/servers/bin"
 HOST = "127.0.0.1"
-_CANDIDATE_PORTS = iter(random.sample(range(15_000, 32_000), 17_000))
+# Each of pytest-xdist's workers has ports of its own.
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_CANDIDATE_PORTS = iter(random.sample(range(15_000 + _WORKER, 32_000, 8), 2_000))
 
 
 def free_ports(count):
