@@ -1,4 +1,4 @@
-"""Backs GT4Py's `CachedStep`. docs/from-gt4py.md is the manual."""
+"""Backs GT4Py's `CachedStep`. docs/python.md is the manual."""
 
 from __future__ import annotations
 

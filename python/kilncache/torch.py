@@ -1,4 +1,4 @@
-"""What `torchref.utils.caching` offers, under the same names. docs/from-torchref.md is the manual."""
+"""What `torchref.utils.caching` offers, under the same names. docs/tensors.md is the manual."""
 
 from __future__ import annotations
 

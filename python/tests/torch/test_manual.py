@@ -1,4 +1,4 @@
-"""The sample in docs/from-torchref.md."""
+"""The sample in docs/tensors.md."""
 
 import torch
 
