@@ -685,6 +685,10 @@ kiln_status kiln_key_update_digest(struct kiln_key *key, const void *data, size_
 // Closes the innermost list, map or digest. A name that a map has twice is found here. Does not block.
 kiln_status kiln_key_end(struct kiln_key *key);
 
+// Adds `size` bytes of fields that are encoded as docs/format.md says, as if by the calls that would have written them:
+// a map's fields may be in any order, and lists and maps may be left open. Does not block.
+kiln_status kiln_key_add_encoded(struct kiln_key *key, const void *data, size_t size);
+
 // Gives the `key`, the `key_size` and the request's `key_kind` for a call. The builder owns the bytes, which are valid
 // until it changes. Those of a `KILN_KEY_BUILT` are the same on every machine and in every release. Does not block.
 kiln_status kiln_key_finish(struct kiln_key *key, const void **data, size_t *size, uint32_t *kind);
@@ -694,6 +698,12 @@ kiln_status kiln_key_print(const void *key, size_t key_size, uint32_t key_kind, 
 
 // Adds what a compiler sees of a tensor: a map of its dtype, device, shape and strides. Does not block.
 kiln_status kiln_key_add_tensor_signature(struct kiln_key *key, const char *name, const struct kiln_tensor *tensor);
+
+// Adds a list of the signatures of `count` tensors. Does not block.
+kiln_status kiln_key_add_tensor_signatures(struct kiln_key *key,
+                                           const char *name,
+                                           const struct kiln_tensor *tensors,
+                                           size_t count);
 
 // Adds a tensor's signature, address, offset, version, storage and flags. The key's kind becomes `KILN_KEY_STATE`, or
 // without a version `KILN_KEY_UNCACHEABLE`. Does not block.
@@ -720,6 +730,13 @@ kiln_status kiln_cache_set_event_handler(struct kiln_cache *cache,
                                          kiln_event_fn handler,
                                          void *context,
                                          void (*free_context)(void *context));
+
+// As `kiln_cache_set_event_handler`, but no key is printed, compared or looked for, so a miss costs little more than it
+// would unheard. An event has no `detail`, and a key that a store has under another compat counts as new. Does not block.
+kiln_status kiln_cache_set_brief_event_handler(struct kiln_cache *cache,
+                                               kiln_event_fn handler,
+                                               void *context,
+                                               void (*free_context)(void *context));
 
 // Visits the entries that were in memory at one moment, in no order: all of them, or those of `owner` unless that is
 // NULL. Borrows its arguments, and does not block.

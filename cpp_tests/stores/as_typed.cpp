@@ -24,8 +24,9 @@ TEST(quotes_blanks_and_line_ends_around_a_location_are_dropped) {
   const Sandbox sandbox;
   Host().build("k", "value");
   const std::string url = "file://" + sandbox.path + "/store";
-  for (const std::string& typed : std::vector<std::string>{"\"store\"", "'store'", " store", "store\t ", "store\r\n",
-                                                           " \"./store/\"\r", "\xef\xbb\xbfstore", '"' + url + "\"\n"}) {
+  for (const std::string& typed :
+       std::vector<std::string>{"\"store\"", "'store'", " store", "store\t ", "store\r\n", " \"./store/\"\r",
+                                "\xef\xbb\xbfstore", '"' + url + "\"\n"}) {
     CHECK_EQ(Host(typed).get("k"), "value");
     CHECK_EQ(Host(from_variable(typed)).get("k"), "value");
   }

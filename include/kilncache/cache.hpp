@@ -167,7 +167,9 @@ class Cache {
   }
 
   /// Has `handler` told of each miss, with its reason, and of each mismatch. An empty one ends that.
-  kiln_status on_event(EventHandler handler) { return detail::set_event_handler(handle(), std::move(handler)); }
+  kiln_status on_event(EventHandler handler, Explain explain = Explain::kFully) {
+    return detail::set_event_handler(handle(), std::move(handler), explain);
+  }
 
   /// Calls `visitor(const Entry<V>&)` for the entries that were in memory at one moment, in no order. It may use the
   /// cache, and may return false to stop. What it throws reaches the caller unchanged.

@@ -1,4 +1,4 @@
-// A module's last output, in the manner of TorchRef's CachedForwardMixin. docs/from-torchref.md is the manual.
+// A module's last output, in the manner of TorchRef's CachedForwardMixin. docs/tensors.md is the manual.
 #pragma once
 
 #include <kilncache.h>

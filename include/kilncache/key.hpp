@@ -16,6 +16,7 @@
 #include <utility>
 
 #include "error.hpp"
+#include "key_encoder.hpp"
 #include "key_view.hpp"
 #include "text.hpp"
 
@@ -58,6 +59,8 @@ using IfTuple = decltype(std::tuple_size<T>::value);
 }  // namespace detail
 
 inline namespace KILN_ERROR_MODE {
+// Key has had another layout, whose inline functions the linker must not mix with these.
+inline namespace encoding {
 
 /// Builds a key from fields in any order. Its bytes are the same on every machine and in every release.
 ///
@@ -85,22 +88,26 @@ class Key {
     bool is_cut_ = false;
   };
 
-  Key() {
-    kiln_key* key = nullptr;
-    detail::check(kiln_key_new(&key));
-    raw_.reset(key);
-  }
+  Key() : state_(new State) {}
 
   /// Starts another key. The memory is kept, so one that is no larger allocates nothing.
   Key& reset() noexcept {
-    kiln_key_reset(handle());
-    has_cut_name_ = false;
+    if (state_) {
+      state_->encoder.reset();
+      state_->has_cut_name = false;
+      state_->is_in_library = state_->is_shared;
+      if (state_->is_shared) kiln_key_reset(state_->builder.get());
+    }
     return *this;
   }
 
   template <class T>
-  Key& add(Name name, const T& value) {
-    write(checked(name), value);
+  [[gnu::always_inline]] Key& add(Name name, const T& value) {
+    if constexpr (std::is_same_v<T, kiln_tensor> && !detail::kDetected<IfHooked, T>) {
+      write_signature(checked(name), value);
+    } else {
+      write(checked(name), value);
+    }
     return *this;
   }
   template <class T>
@@ -111,7 +118,7 @@ class Key {
 
   /// Adds to the open list.
   template <class T>
-  Key& item(const T& value) {
+  [[gnu::always_inline]] Key& item(const T& value) {
     return add(nullptr, value);
   }
   template <class T>
@@ -122,28 +129,30 @@ class Key {
   /// A list of what `fill(key)` or `fill()` adds with item(). Inside a list, `name` is nullptr.
   template <class Fill>
   Key& list(Name name, Fill&& fill) {
-    kiln_key_begin_list(handle(), checked(name));
+    begin(checked(name), Encoder::kList);
     return end_after(fill);
   }
 
   /// A map of the fields that `fill(key)` or `fill()` adds. Inside a list, `name` is nullptr.
   template <class Fill>
   Key& map(Name name, Fill&& fill) {
-    kiln_key_begin_map(handle(), checked(name));
+    begin(checked(name), Encoder::kMap);
     return end_after(fill);
   }
 
   /// Large content, of which the key holds only a BLAKE3 digest.
   Key& digest(Name name, std::string_view content) {
-    return digest(name, [&](const auto& feed) { feed(content); });
+    const std::string_view digest = is_inline() ? digest_of(content) : std::string_view();
+    if (!digest.empty() && state_->encoder.add_fixed(checked(name), Encoder::kDigest, digest)) return *this;
+    return this->digest(name, [&](const auto& feed) { feed(content); });
   }
 
   /// The same, in pieces: `stream(feed)` calls `feed(std::string_view)` for each.
   template <class Stream, std::enable_if_t<!std::is_convertible_v<Stream, std::string_view>, int> = 0>
   Key& digest(Name name, Stream&& stream) {
-    kiln_key_begin_digest(handle(), checked(name));
-    stream([this](std::string_view piece) { kiln_key_update_digest(handle(), piece.data(), piece.size()); });
-    kiln_key_end(handle());
+    kiln_key_begin_digest(library(), checked(name));
+    stream([this](std::string_view piece) { kiln_key_update_digest(library(), piece.data(), piece.size()); });
+    kiln_key_end(library());
     return *this;
   }
 
@@ -160,27 +169,81 @@ class Key {
   }
   operator KeyView() const { return view(); }  // NOLINT(google-explicit-constructor): this is what makes it a key.
 
-  /// For calls of the C API; still owned by this object.
-  [[nodiscard]] kiln_key* handle() const noexcept { return raw_.get(); }
+  /// For calls of the C API; still owned by this object. From then on each field takes a call into the library.
+  [[nodiscard]] kiln_key* handle() const noexcept {
+    if (state_) state_->is_shared = true;
+    return library();
+  }
 
  private:
+  using Encoder = detail::KeyEncoder;
+
   struct Free {
     void operator()(kiln_key* key) const noexcept { kiln_key_free(key); }
   };
+
+  /// The key is in `encoder` until that declines something, and from then on in `builder`.
+  struct State {
+    bool is_in_library = false;
+    /// The caller has `builder`, and may use it at any time.
+    bool is_shared = false;
+    bool has_cut_name = false;
+    std::unique_ptr<kiln_key, Free> builder;
+    Encoder encoder;
+  };
+
+  [[nodiscard]] bool is_inline() const noexcept { return state_ && !state_->is_in_library; }
+
+  [[nodiscard]] kiln_key* empty_builder() const noexcept {
+    if (kiln_key* made = nullptr; !state_->builder && kiln_key_new(&made) == KILN_OK) state_->builder.reset(made);
+    kiln_key_reset(state_->builder.get());
+    return state_->builder.get();
+  }
+
+  /// The library's builder, with the key so far. Null after a move, which every call refuses.
+  [[nodiscard, gnu::noinline]] kiln_key* library() const noexcept {
+    if (is_inline()) {
+      const std::string_view bytes = state_->encoder.bytes();
+      kiln_key_add_encoded(empty_builder(), bytes.data(), bytes.size());
+      state_->is_in_library = true;
+    }
+    return state_ ? state_->builder.get() : nullptr;
+  }
+
+  /// The end of a key that has no other field. Empty after a failure.
+  [[nodiscard]] std::string_view digest_of(std::string_view content) const noexcept {
+    constexpr std::size_t kSize = 32;
+    kiln_key* const builder = empty_builder();
+    kiln_key_begin_digest(builder, "");
+    kiln_key_update_digest(builder, content.data(), content.size());
+    kiln_key_end(builder);
+    KeyView key(nullptr, 0);
+    if (kiln_key_finish(builder, &key.data, &key.size, &key.key_kind) != KILN_OK) return {};
+    return {static_cast<const char*>(key.data) + key.size - kSize, kSize};
+  }
 
   template <class T>
   using IfHooked = decltype(kiln_key_fields(std::declval<Key&>(), std::declval<const T&>()));
 
   const char* checked(Name name) noexcept {
-    has_cut_name_ = has_cut_name_ || name.is_cut_;
+    if (name.is_cut_ && state_) state_->has_cut_name = true;
     return name.text_;
   }
 
   kiln_status finish(KeyView& key) const noexcept {
-    if (has_cut_name_) {
+    if (state_ && state_->has_cut_name) {
       return detail::refuse("the name of a field contains a NUL byte");
     }
-    return kiln_key_finish(handle(), &key.data, &key.size, &key.key_kind);
+    if (is_inline() && state_->encoder.finish()) {
+      key = {state_->encoder.bytes().data(), state_->encoder.bytes().size(), state_->encoder.kind()};
+      return KILN_OK;
+    }
+    return kiln_key_finish(library(), &key.data, &key.size, &key.key_kind);
+  }
+
+  bool begin(const char* name, char tag) noexcept {
+    return (is_inline() && state_->encoder.begin(name, tag)) ||
+           (tag == Encoder::kList ? kiln_key_begin_list : kiln_key_begin_map)(library(), name) == KILN_OK;
   }
 
   /// If `fill` throws, the field stays open, so the incomplete key cannot be used.
@@ -191,40 +254,55 @@ class Key {
     } else {
       fill();
     }
-    kiln_key_end(handle());
+    if (!(is_inline() && state_->encoder.end())) kiln_key_end(library());
     return *this;
   }
 
   /// Fills a list or a map only if it could be begun, so the limit on depth ends the walk of a value that holds itself.
   template <class Fill>
-  void descend(kiln_status begun, Fill&& fill) {
-    if (begun == KILN_OK) {
+  void descend(const char* name, char tag, Fill&& fill) {
+    if (begin(name, tag)) {
       end_after(fill);
+    }
+  }
+
+  /// Inlined, so that the fields of a tensor that the caller has just described are still in registers.
+  [[gnu::always_inline]] void write_signature(const char* name, const kiln_tensor& tensor) {
+    if (!(is_inline() && state_->encoder.add_signature(name, tensor))) {
+      kiln_key_add_tensor_signature(library(), name, &tensor);
     }
   }
 
   template <class T>
   void write(const char* name, const T& value) {
     if constexpr (detail::kDetected<IfHooked, T>) {
-      descend(kiln_key_begin_map(handle(), name), [&] { kiln_key_fields(*this, value); });
+      descend(name, Encoder::kMap, [&] { kiln_key_fields(*this, value); });
     } else if constexpr (std::is_arithmetic_v<T>) {
       write_number(name, value);
     } else if constexpr (std::is_enum_v<T>) {
       write_number(name, static_cast<std::underlying_type_t<T>>(value));
     } else if constexpr (std::is_same_v<T, std::nullopt_t>) {
-      kiln_key_add_none(handle(), name);
+      if (!(is_inline() && state_->encoder.add_fixed(name, Encoder::kNone))) {
+        kiln_key_add_none(library(), name);
+      }
     } else if constexpr (std::is_same_v<T, Bytes>) {
-      kiln_key_add_bytes(handle(), name, value.data, value.size);
+      if (!(is_inline() && state_->encoder.add_sized(name, Encoder::kBytes, value.data, value.size))) {
+        kiln_key_add_bytes(library(), name, value.data, value.size);
+      }
     } else if constexpr (std::is_same_v<T, kiln_tensor>) {
-      kiln_key_add_tensor_signature(handle(), name, &value);
+      write_signature(name, value);
     } else if constexpr (std::is_same_v<T, kiln_tensor_state>) {
-      kiln_key_add_tensor_state(handle(), name, &value);
+      if (!(is_inline() && state_->encoder.add_state(name, value))) {
+        kiln_key_add_tensor_state(library(), name, &value);
+      }
     } else if constexpr (std::is_same_v<std::remove_extent_t<T>, char> && std::extent_v<T> != 0) {
       const std::string_view array(value, std::extent_v<T>);  // A full one has no NUL to stop at.
       write(name, array.substr(0, array.find('\0')));
     } else if constexpr (std::is_convertible_v<const T&, std::string_view>) {
       const KeyView text(value);
-      kiln_key_add_string(handle(), name, static_cast<const char*>(text.data), text.size);
+      if (!(is_inline() && state_->encoder.add_sized(name, Encoder::kString, text.data, text.size))) {
+        kiln_key_add_string(library(), name, static_cast<const char*>(text.data), text.size);
+      }
     } else if constexpr (detail::kDetected<detail::IfPath, T>) {
       // Stores hold keys in which the empty path is an empty list.
       value.empty() ? write(name, std::tuple<>()) : write(name, value.native());
@@ -239,23 +317,31 @@ class Key {
   void write_number(const char* name, T value) noexcept {
     static_assert(sizeof(T) <= sizeof(std::uint64_t), "a number in a key has at most 64 bits");
     if constexpr (std::is_same_v<T, bool>) {
-      kiln_key_add_bool(handle(), name, value);
+      if (!(is_inline() && state_->encoder.add_fixed(name, value ? Encoder::kTrue : Encoder::kFalse))) {
+        kiln_key_add_bool(library(), name, value);
+      }
     } else if constexpr (std::is_floating_point_v<T>) {
-      kiln_key_add_float(handle(), name, static_cast<double>(value));
+      if (!(is_inline() && state_->encoder.add_float(name, static_cast<double>(value)))) {
+        kiln_key_add_float(library(), name, static_cast<double>(value));
+      }
     } else if constexpr (std::is_same_v<T, char> || std::is_same_v<T, wchar_t>) {
       // Their sign is the platform's choice. A key takes that of x86-64 everywhere.
       write_number(name, static_cast<std::conditional_t<std::is_same_v<T, char>, std::int8_t, std::int32_t>>(value));
     } else if constexpr (std::is_signed_v<T>) {
-      kiln_key_add_int(handle(), name, value);
+      if (!(is_inline() && state_->encoder.add_int(name, value))) {
+        kiln_key_add_int(library(), name, value);
+      }
     } else {
-      kiln_key_add_uint(handle(), name, value);
+      if (!(is_inline() && state_->encoder.add_uint(name, value))) {
+        kiln_key_add_uint(library(), name, value);
+      }
     }
   }
 
   template <class T>
   void write_collection(const char* name, const T& values) {
     if constexpr (detail::kDetected<detail::IfNamedMap, T>) {
-      descend(kiln_key_begin_map(handle(), name), [&] {
+      descend(name, Encoder::kMap, [&] {
         for (const auto& field : values) {
           add(field.first, field.second);
         }
@@ -263,21 +349,21 @@ class Key {
     } else if constexpr (detail::kDetected<detail::IfRange, T>) {
       static_assert(!detail::kDetected<detail::IfUnordered, T>,
                     "equal unordered containers may differ in order: sort it");
-      descend(kiln_key_begin_list(handle(), name), [&] {
+      descend(name, Encoder::kList, [&] {
         for (const auto& value : values) {
           item(value);
         }
       });
     } else {
       static_assert(detail::kDetected<detail::IfTuple, T>, "define kiln_key_fields(kiln::Key&, const T&) beside T");
-      descend(kiln_key_begin_list(handle(), name),
-              [&] { std::apply([&](const auto&... parts) { (item(parts), ...); }, values); });
+      descend(name, Encoder::kList, [&] { std::apply([&](const auto&... parts) { (item(parts), ...); }, values); });
     }
   }
 
-  std::unique_ptr<kiln_key, Free> raw_;
-  bool has_cut_name_ = false;
+  std::unique_ptr<State> state_;
 };
+
+}  // namespace encoding
 
 /// A key of any kind, for people to read. Control characters are escaped.
 inline std::string to_string(KeyView key) {

@@ -1,4 +1,4 @@
-// A memoized function, in the manner of JAX's weakref_lru_cache. docs/from-jax.md says what differs.
+// A memoized function, in the manner of JAX's weakref_lru_cache. docs/cpp.md says what differs.
 #pragma once
 
 #include <kilncache.h>

@@ -30,6 +30,9 @@ struct Event {
 /// Runs on the thread of the lookup, so on several at once, and may use the cache. What it throws is dropped.
 using EventHandler = std::function<void(const Event&)>;
 
+/// With kBrief, an Event has a reason and a key but no detail, and a miss costs little more than it would unheard.
+enum class Explain : std::uint8_t { kFully, kBrief };
+
 /// An entry in memory. All of it is borrowed for the visitor's call.
 template <class V>
 struct Entry {
@@ -45,7 +48,7 @@ struct Entry {
 namespace detail {
 inline namespace KILN_ERROR_MODE {
 
-inline kiln_status set_event_handler(kiln_cache* cache, EventHandler handler) {
+inline kiln_status set_event_handler(kiln_cache* cache, EventHandler handler, Explain explain) {
   if (!handler) {
     return check(kiln_cache_set_event_handler(cache, nullptr, nullptr, nullptr));
   }
@@ -54,7 +57,8 @@ inline kiln_status set_event_handler(kiln_cache* cache, EventHandler handler) {
     contain([&] { (*static_cast<EventHandler*>(context))(event); });
   };
   const auto release = [](void* context) noexcept { delete static_cast<EventHandler*>(context); };
-  return check(kiln_cache_set_event_handler(cache, notify, new EventHandler(std::move(handler)), release));
+  const auto set = explain == Explain::kBrief ? kiln_cache_set_brief_event_handler : kiln_cache_set_event_handler;
+  return check(set(cache, notify, new EventHandler(std::move(handler)), release));
 }
 
 template <class V, class Visitor>

@@ -1,4 +1,4 @@
-// Pipeline steps that chain and cache, in the manner of GT4Py's workflows. docs/from-gt4py.md says what differs.
+// Pipeline steps that chain and cache, in the manner of GT4Py's workflows. docs/cpp.md says what differs.
 #pragma once
 
 #include <functional>

@@ -1,4 +1,4 @@
-// TorchXLA's caches, with their names and signatures. docs/from-torch-xla.md says what differs.
+// TorchXLA's caches, with their names and signatures. docs/xla.md says what differs.
 #pragma once
 
 #include <kilncache.h>

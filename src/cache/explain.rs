@@ -1,6 +1,7 @@
 //! Why a lookup missed, and what verify mode finds. None of this runs unless someone listens.
 
-use std::fmt::Write;
+use std::cmp::Reverse;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::event::{Event, Reason};
 use super::options::Value;
@@ -14,6 +15,10 @@ use crate::tiers::{Obstacle, Stores, Survey};
 
 /// How far the search for the nearest key goes.
 const KEYS_FROM_MEMORY: usize = 1024;
+/// Decoding a key is dear, so only those whose bytes are most alike are compared field by field: at most so many keys,
+/// and beyond the first two, so many bytes.
+const KEYS_DECODED: usize = 16;
+const BYTES_DECODED: usize = 16 << 10;
 
 impl From<Obstacle> for Reason {
     fn from(obstacle: Obstacle) -> Self {
@@ -40,6 +45,9 @@ pub fn miss<V: Value>(
         Departure::Cleared => Reason::Cleared,
         Departure::Rejected => Reason::EntryRejected,
     });
+    if !shared.wants_details.load(Relaxed) {
+        return announce(shared, known.or(remembered).unwrap_or(Reason::New), key.key, "");
+    }
     let (key, scope, stores) = (key.key, &shared.tiers.scope, shared.tiers.stores_for(key.key, memory_only));
     if let Some(reason) = known.or(remembered) {
         announce(shared, reason, key, "");
@@ -66,13 +74,17 @@ pub fn verify<V: Value>(shared: &Shared<V>, cached: &Ref<V>, fresh: &V) {
 }
 
 fn announce<V: Value>(shared: &Shared<V>, reason: Reason, key: Key<'_>, detail: &str) {
-    let mut message = format!("cache \"{}\": ", Escaped(shared.tiers.scope.name.as_bytes()));
-    let level = if reason == Reason::Mismatch {
-        _ = write!(message, "mismatch: two builds of {} differ, so the key lacks a field", key.brief());
-        Level::Warning
-    } else {
-        _ = write!(message, "miss ({reason}) of {}{}{detail}", key.brief(), if detail.is_empty() { "" } else { "; " });
-        Level::Explain
+    let name = Escaped(shared.tiers.scope.name.as_bytes());
+    let (level, message) = match reason {
+        Reason::Mismatch => (
+            Level::Warning,
+            format!("cache \"{name}\": mismatch: two builds of {} differ, so the key lacks a field", key.brief()),
+        ),
+        _ if !shared.wants_details.load(Relaxed) => (Level::Explain, format!("cache \"{name}\": miss ({reason})")),
+        _ => {
+            let separator = if detail.is_empty() { "" } else { "; " };
+            (Level::Explain, format!("cache \"{name}\": miss ({reason}) of {}{separator}{detail}", key.brief()))
+        }
     };
     if log::is_enabled(level) {
         log::write(level, format_args!("{message}"));
@@ -95,15 +107,31 @@ fn nearest<V: Value>(
     let wanted = key.fields_if_small()?;
     let (entries, flights) = shared.locked(|state| {
         let flights: Vec<_> = state.flights.iter().take(KEYS_FROM_MEMORY).cloned().collect();
-        (state.memory.entries(key.owners().next(), KEYS_FROM_MEMORY), flights)
+        (state.memory.recent(key.owners().next(), KEYS_FROM_MEMORY), flights)
     });
     let sample = stores.map(|stores| shared.survey.keys(&shared.tiers.scope, stores, deadline));
     let known = (flights.iter().map(|flight| flight.key().key))
-        .chain(entries.iter().map(|(entry, _)| Ref::key(entry)))
+        .chain(entries.iter().map(Ref::key))
         .chain(sample.iter().flat_map(|sample| sample.iter()).map(|bytes| Key::built(bytes)));
     let distance = |other: &Field<'_>| differences(other, &wanted).iter().map(Difference::distance).sum::<usize>();
-    let others = known.filter(|other| other.owners().eq(key.owners())).filter_map(|other| other.fields_if_small());
-    let nearest = others.filter(|other| *other != wanted).min_by_key(distance)?;
+    let mut others: Vec<_> = known
+        .filter(|other| other.kind.has_fields() && other.owners().eq(key.owners()) && other.bytes() != key.bytes())
+        .map(|other| (likeness(other.bytes(), key.bytes()), other))
+        .collect();
+    others.sort_by_key(|&(likeness, _)| Reverse(likeness));
+    let decoded = others.iter().take((BYTES_DECODED / key.bytes().len().max(1)).clamp(2, KEYS_DECODED));
+    let nearest = decoded.filter_map(|(_, other)| other.fields_if_small()).min_by_key(distance)?;
     let lines: Vec<_> = differences(&nearest, &wanted).iter().map(|line| shorten(line.to_string(), 300)).collect();
     Some(shorten(lines.join("; "), 2000))
+}
+
+/// How many bytes agree, with the keys lined up at their starts and again at their ends, less those that one lacks.
+fn likeness(a: &[u8], b: &[u8]) -> isize {
+    let size = a.len().min(b.len()).min(BYTES_DECODED);
+    // Counted in bytes, which the compiler does many at a time.
+    let in_piece = |(a, b): (&[u8], &[u8])| a.iter().zip(b).fold(0u8, |count, (a, b)| count + u8::from(a == b));
+    let agreeing = |a: &[u8], b: &[u8]| a.chunks(128).zip(b.chunks(128)).map(in_piece).map(isize::from).sum::<isize>();
+    let front = agreeing(&a[..size], &b[..size]);
+    let back = if a.len() == b.len() { front } else { agreeing(&a[a.len() - size..], &b[b.len() - size..]) };
+    front + back - a.len().abs_diff(b.len()) as isize
 }

@@ -202,7 +202,10 @@ impl<V: Value> Cache<V> {
             }
             // The flight is handed out so that the last hold on it, and so on a value, does not end under the lock.
             let flight = state.flights.detach(key).inspect(|flight| flight.finish(&entry));
-            state.memory.insert(&entry, 0);
+            if request.refresh {
+                state.memory.remove(key);
+            }
+            state.memory.insert_new(&entry, 0);
             (None, shared.begin_upload(&entry), flight)
         });
         if let Some(upload) = upload {
@@ -331,7 +334,7 @@ impl<V: Value> Cache<V> {
             let facts = Ref::facts(&value);
             Resident { value, hits, build_ns: facts.cost_ns, weight: facts.weight }
         };
-        Ok(self.shared.locked(|state| state.memory.entries(owner, usize::MAX)).into_iter().map(resident).collect())
+        Ok(self.shared.locked(|state| state.memory.entries(owner)).into_iter().map(resident).collect())
     }
 
     /// The counters, and up to `rows` entries by hits and as many by build time.
@@ -347,10 +350,22 @@ impl<V: Value> Cache<V> {
 
     /// Has `handler` told of each miss, with its reason, and of each mismatch. Entries that left earlier count as new.
     pub fn set_event_handler(&self, handler: Option<EventHandler>) {
+        self.listen(handler, true);
+    }
+
+    /// As [`Self::set_event_handler`], but no key is printed, compared or looked for, so a miss costs little more than
+    /// it would unheard. An event has no detail, and a key that a store has under another compat counts as new.
+    pub fn set_brief_event_handler(&self, handler: Option<EventHandler>) {
+        self.listen(handler, false);
+    }
+
+    fn listen(&self, handler: Option<EventHandler>, wants_details: bool) {
+        let wants_details = wants_details || log::is_enabled(Level::Explain);
         let is_explaining = handler.is_some() || log::is_enabled(Level::Explain);
         let replaced = self.shared.locked(|state| {
             state.memory.remember_departures(is_explaining);
             self.shared.is_explaining.store(is_explaining, Relaxed);
+            self.shared.wants_details.store(wants_details, Relaxed);
             std::mem::replace(&mut state.event_handler, handler)
         });
         drop(replaced);

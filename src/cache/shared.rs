@@ -24,6 +24,8 @@ pub struct Shared<V: Value> {
     pub survey: Survey,
     pub counters: Counters,
     pub is_explaining: AtomicBool,
+    /// Whoever listens wants more than the reason for a miss.
+    pub wants_details: AtomicBool,
     state: Mutex<State<V>>,
 }
 
@@ -50,6 +52,7 @@ impl<V: Value> Shared<V> {
             survey: Survey::default(),
             counters: Counters::default(),
             is_explaining: AtomicBool::new(false),
+            wants_details: AtomicBool::new(false),
             state: Mutex::new(State { memory, flights: Flights::new(), event_handler: None }),
         }
     }
@@ -69,14 +72,14 @@ impl<V: Value> Shared<V> {
     }
 
     /// The weight in `facts` counts if the value type gives none.
-    #[inline]
+    #[inline(always)]
     pub fn new_entry(&self, room: Room<V>, key: Hashed<'_>, value: V, facts: Facts) -> Ref<V> {
         let weight = Some(self.value_type.weigh(&value)).filter(|&weight| weight != 0).unwrap_or(facts.weight);
         Ref::new(room, key, value, Facts { weight, ..facts })
     }
 
     /// The entry for a value that was made in this process. It has a version if it is meant for the stores.
-    #[inline]
+    #[inline(always)]
     pub fn built_entry(&self, room: Room<V>, key: Hashed<'_>, value: V, cost_ns: u64, memory_only: bool) -> Ref<V> {
         let may_be_stored = !memory_only && self.tiers.has_stores() && key.key.is_storable();
         let version = if may_be_stored { process::unix_time_ns().max(1) } else { 0 };
@@ -84,7 +87,7 @@ impl<V: Value> Shared<V> {
     }
 
     /// Under the lock, as a new value takes its key's place: cancels the writes of older ones, and begins its own.
-    #[inline]
+    #[inline(always)]
     pub fn begin_upload(&self, entry: &Ref<V>) -> Option<Upload> {
         let stores = self.tiers.stores()?;
         self.tiers.pending.cancel(Ref::hashed_key(entry));

@@ -7,7 +7,8 @@ use super::boundary::HostContext;
 use super::cache::{kiln_cache, on_cache};
 use super::host_key::raw_parts;
 use super::status::{c_text, kiln_status};
-use crate::{Event, EventHandler, Reason};
+use super::value::HostValue;
+use crate::{Cache, Event, EventHandler, Reason};
 
 /// The key was not seen before, or too long ago.
 pub const KILN_REASON_NEW: u32 = 0u32;
@@ -73,7 +74,31 @@ pub unsafe extern "C" fn kiln_cache_set_event_handler(
     context: *mut c_void,
     free_context: Option<unsafe extern "C" fn(context: *mut c_void)>,
 ) -> kiln_status {
-    let context = HostContext { pointer: context, free: free_context };
+    // SAFETY: the header's contract.
+    unsafe { listen(cache, handler, HostContext { pointer: context, free: free_context }, Cache::set_event_handler) }
+}
+
+/// As `kiln_cache_set_event_handler`, but no key is printed, compared or looked for, so a miss costs little more than it
+/// would unheard. An event has no `detail`, and a key that a store has under another compat counts as new. Does not block.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kiln_cache_set_brief_event_handler(
+    cache: *mut kiln_cache,
+    handler: kiln_event_fn,
+    context: *mut c_void,
+    free_context: Option<unsafe extern "C" fn(context: *mut c_void)>,
+) -> kiln_status {
+    // SAFETY: the header's contract.
+    unsafe {
+        listen(cache, handler, HostContext { pointer: context, free: free_context }, Cache::set_brief_event_handler)
+    }
+}
+
+unsafe fn listen(
+    cache: *mut kiln_cache,
+    handler: kiln_event_fn,
+    context: HostContext,
+    set: fn(&Cache<HostValue>, Option<EventHandler>),
+) -> kiln_status {
     let wrap = |handler: unsafe extern "C" fn(*mut c_void, *const kiln_event)| -> EventHandler {
         Arc::new(move |event: &Event<'_>| {
             let (detail, message, (key, key_size)) =
@@ -94,7 +119,7 @@ pub unsafe extern "C" fn kiln_cache_set_event_handler(
     // SAFETY: the header's contract.
     unsafe {
         on_cache(cache, |cache| {
-            cache.set_event_handler(handler.map(wrap));
+            set(cache, handler.map(wrap));
             Ok(())
         })
     }

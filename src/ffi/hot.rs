@@ -4,7 +4,7 @@
 //! two make no call on a hit. If the one that fits fails, the whole lookup follows, errors included. All have one
 //! signature, so that one can jump to another.
 //!
-//! The crate's `inline(always)` are on the functions that these, a trie's step and an evicting insertion pass through. Left
+//! The crate's `inline(always)` are on the functions that these, a trie's step, a tensor's key and an evicting insertion pass through. Left
 //! to the compiler, a hit takes 1.4 times as long, a step 1.5 times and an insertion 1.1 times.
 
 use std::ffi::c_void;

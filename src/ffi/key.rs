@@ -143,6 +143,14 @@ pub unsafe extern "C" fn kiln_key_end(key: *mut kiln_key) -> kiln_status {
     unsafe { step(key, ptr::null(), |key, _| key.end()) }
 }
 
+/// Adds `size` bytes of fields that are encoded as docs/format.md says, as if by the calls that would have written them:
+/// a map's fields may be in any order, and lists and maps may be left open. Does not block.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kiln_key_add_encoded(key: *mut kiln_key, data: *const c_void, size: usize) -> kiln_status {
+    // SAFETY: the header's contract.
+    unsafe { step(key, ptr::null(), |key, _| key.add_encoded(boundary::bytes(data, size, "data")?)) }
+}
+
 /// Gives the `key`, the `key_size` and the request's `key_kind` for a call. The builder owns the bytes, which are valid
 /// until it changes. Those of a `KILN_KEY_BUILT` are the same on every machine and in every release. Does not block.
 #[unsafe(no_mangle)]

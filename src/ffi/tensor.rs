@@ -53,6 +53,7 @@ impl kiln_tensor {
         })
     }
 
+    #[cold]
     fn flaw(&self) -> Error {
         Error::invalid(match self.ndim {
             ndim if ndim as u32 as usize > MOST_DIMENSIONS => format!("kiln_tensor.ndim is {ndim}, not from 0 to 1024"),
@@ -88,6 +89,23 @@ pub unsafe extern "C" fn kiln_key_add_tensor_signature(
         step(key, name, |key, name| {
             let tensor = boundary::borrow(tensor, "tensor")?;
             key.add_tensor_signature(name, &tensor.borrow().ok_or_else(|| tensor.flaw())?)
+        })
+    }
+}
+
+/// Adds a list of the signatures of `count` tensors. Does not block.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kiln_key_add_tensor_signatures(
+    key: *mut kiln_key,
+    name: *const c_char,
+    tensors: *const kiln_tensor,
+    count: usize,
+) -> kiln_status {
+    // SAFETY: the header's contract.
+    unsafe {
+        step(key, name, |key, name| {
+            let tensors = boundary::slice(tensors, count, "tensors")?.iter();
+            key.add_tensor_signatures(name, tensors.map(|tensor| tensor.borrow().ok_or_else(|| tensor.flaw())))
         })
     }
 }

@@ -57,7 +57,9 @@ impl<T: Clone> Flights<T> {
     /// Detaches every flight of the key, and returns the one that was attached.
     #[inline]
     pub fn detach(&mut self, key: Hashed<'_>) -> Option<Arc<Flight<T>>> {
-        self.cleared.retain(|flight| flight.key() != key);
+        if !self.cleared.is_empty() {
+            self.cleared.retain(|flight| flight.key() != key);
+        }
         if self.attached.is_empty() { None } else { self.take_attached(key) }
     }
 

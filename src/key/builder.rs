@@ -1,11 +1,10 @@
 //! Making a key from fields.
 
-use std::io::Write;
 use std::ops::Range;
 
 use super::borrowed::{Key, KeyKind, MAX_KEY_SIZE};
-use super::encoding::{MAX_DEPTH, push_number, tag};
-use super::tensor::{Tensor, TensorState};
+use super::encoding::{MAX_DEPTH, MOST_FOR_A_NUMBER, Prefixes, Writer, most_for_a_tensor, tag, take_number};
+use super::tensor::{Tensor, TensorState, Words};
 use crate::error::{Error, Result};
 use crate::text::Escaped;
 
@@ -42,10 +41,13 @@ struct Span {
 /// Items of a list have no name; all other values need one. After an error, every call fails with it until `reset`.
 #[derive(Default)]
 pub struct KeyBuilder {
+    /// The key is the first `size` of these. The rest is room, so that adding to it is a plain store.
     bytes: Vec<u8>,
+    size: usize,
     open: Vec<Open>,
     fields: Vec<Span>,
     scratch: Vec<u8>,
+    prefixes: Prefixes,
     digest: Option<Box<blake3::Hasher>>,
     /// Set by a value that keeps the key out of stores.
     local_kind: Option<KeyKind>,
@@ -55,7 +57,7 @@ pub struct KeyBuilder {
 impl KeyBuilder {
     /// Starts another key.
     pub fn reset(&mut self) {
-        self.bytes.clear();
+        self.size = 0;
         self.open.clear();
         self.fields.clear();
         self.local_kind = None;
@@ -63,134 +65,165 @@ impl KeyBuilder {
     }
 
     /// Runs a step. A key that lacks a field would find the wrong value, so a failure spoils the whole key.
+    #[inline]
     pub(crate) fn step(&mut self, step: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        if self.error.is_none() {
-            self.error = step(self).and_then(|()| self.make_room(0)).err();
+        match &self.error {
+            Some(error) => Err(error.clone()),
+            None => step(self).inspect_err(|error| self.error = Some(error.clone())),
         }
-        self.error.clone().map_or(Ok(()), Err)
     }
 
-    /// With some to spare, for the few bytes that are pushed without asking.
+    /// Appends at most `most` bytes.
+    #[inline]
+    fn write(&mut self, most: usize, write: impl FnOnce(&mut Writer<'_>)) -> Result<()> {
+        self.make_room(most)?;
+        let mut writer = Writer { out: &mut self.bytes, at: self.size };
+        write(&mut writer);
+        self.size = writer.at;
+        self.check_size()
+    }
+
+    #[inline]
     fn make_room(&mut self, more: usize) -> Result<()> {
-        let size = self.bytes.len().saturating_add(more);
-        if size > MAX_KEY_SIZE {
-            return Err(Error::limit("the key is over the limit of 64 MiB: add large content as a digest"));
-        }
-        self.bytes.try_reserve(more + 256).and(self.fields.try_reserve(1)).map_err(|_| Error::out_of_memory(size))
+        if self.bytes.len() - self.size < more { self.grow(more) } else { Ok(()) }
     }
 
-    fn start_value(&mut self, name: Option<&[u8]>, tag: u8) -> Result<()> {
-        match (self.open.last(), name) {
-            (Some(Open::Digest), _) => return Err(Error::invalid("a digest is open: end it before the next field")),
-            (Some(Open::List), None) => {}
-            (Some(Open::List), Some(name)) => {
-                return Err(Error::invalid(format!("\"{}\" is an item of a list, which has no name", Escaped(name))));
-            }
-            (_, None) => return Err(Error::invalid("a field outside a list needs a name")),
-            (_, Some(name)) => {
-                self.make_room(name.len())?;
-                let start = self.bytes.len();
-                push_number(&mut self.bytes, name.len() as u64 + 1);
-                self.bytes.extend_from_slice(name);
-                self.fields.push(Span { whole: start..start, name: self.bytes.len() - name.len()..self.bytes.len() });
-            }
+    #[inline]
+    fn check_size(&self) -> Result<()> {
+        if self.size > MAX_KEY_SIZE { Err(too_large()) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn grow(&mut self, more: usize) -> Result<()> {
+        if more > MAX_KEY_SIZE + MOST_FOR_A_NUMBER {
+            return Err(too_large());
         }
-        self.bytes.push(tag);
+        let size = self.size + more + 512;
+        self.bytes.try_reserve(size - self.bytes.len()).map_err(|_| Error::out_of_memory(size))?;
+        self.bytes.resize(size, 0);
         Ok(())
     }
 
-    /// Starts a value that makes the key one of this kind, and returns the bytes to append the rest to.
-    fn start_local_value(&mut self, name: Option<&[u8]>, tag: u8, kind: KeyKind) -> Result<&mut Vec<u8>> {
-        self.start_value(name, tag)?;
-        self.local_kind = self.local_kind.filter(|&earlier| earlier == KeyKind::UNCACHEABLE).or(Some(kind));
-        Ok(&mut self.bytes)
+    /// Adds a value of at most `most` bytes, after its name if it is a field.
+    #[inline]
+    fn value(&mut self, name: Option<&[u8]>, most: usize, write: impl FnOnce(&mut Writer<'_>)) -> Result<()> {
+        self.step(|this| {
+            if name.is_some() || !matches!(this.open.last(), Some(Open::List)) {
+                this.begin_field(name)?;
+            }
+            this.write(most, write)
+        })
+    }
+
+    fn begin_field(&mut self, name: Option<&[u8]>) -> Result<()> {
+        let (start, name) = match (self.open.last(), name) {
+            (Some(Open::Digest), _) => return Err(Error::invalid("a digest is open: end it before the next field")),
+            (_, None) => return Err(Error::invalid("a field outside a list needs a name")),
+            (Some(Open::List), Some(name)) => {
+                return Err(Error::invalid(format!("\"{}\" is an item of a list, which has no name", Escaped(name))));
+            }
+            (_, Some(name)) => (self.size, name),
+        };
+        self.write(MOST_FOR_A_NUMBER + name.len(), |out| {
+            out.number(name.len() as u64 + 1);
+            out.bytes(name);
+        })?;
+        self.fields.try_reserve(1).map_err(|_| Error::out_of_memory(start))?;
+        self.fields.push(Span { whole: start..start, name: self.size - name.len()..self.size });
+        Ok(())
     }
 
     /// Adds a value.
+    #[inline]
     pub fn add(&mut self, name: Option<&[u8]>, value: Scalar<'_>) -> Result<()> {
-        self.step(|this| {
-            let bits;
-            let (tag, number, content): (u8, Option<u64>, &[u8]) = match value {
-                Scalar::None => (tag::NONE, None, &[]),
-                Scalar::Bool(value) => (if value { tag::TRUE } else { tag::FALSE }, None, &[]),
-                Scalar::Int(value @ ..0) => (tag::NEGATIVE, Some(!value as u64), &[]),
-                Scalar::Int(value) => (tag::NATURAL, Some(value as u64), &[]),
-                Scalar::Uint(value) => (tag::NATURAL, Some(value), &[]),
-                Scalar::Float(value) => {
-                    bits = value.to_le_bytes();
-                    (tag::FLOAT, None, &bits)
-                }
-                Scalar::String(text) => (tag::STRING, Some(text.len() as u64), text),
-                Scalar::Bytes(bytes) => (tag::BYTES, Some(bytes.len() as u64), bytes),
-            };
-            this.start_value(name, tag)?;
-            this.make_room(content.len())?;
-            number.into_iter().for_each(|number| push_number(&mut this.bytes, number));
-            this.bytes.extend_from_slice(content);
-            Ok(())
+        let content = if let Scalar::String(content) | Scalar::Bytes(content) = value { content } else { &[] };
+        self.value(name, MOST_FOR_A_NUMBER + content.len(), |out| match value {
+            Scalar::None => out.byte(tag::NONE),
+            Scalar::Bool(value) => out.byte(if value { tag::TRUE } else { tag::FALSE }),
+            Scalar::Int(value) => out.integer(value),
+            Scalar::Uint(value) => {
+                out.byte(tag::NATURAL);
+                out.number(value);
+            }
+            Scalar::Float(value) => {
+                out.byte(tag::FLOAT);
+                out.bytes(&value.to_le_bytes());
+            }
+            Scalar::String(_) | Scalar::Bytes(_) => {
+                out.byte(if matches!(value, Scalar::String(_)) { tag::STRING } else { tag::BYTES });
+                out.number(content.len() as u64);
+                out.bytes(content);
+            }
         })
     }
 
     /// Adds a tensor's dtype, device, shape and strides, as a map with those names.
+    #[inline]
     pub fn add_tensor_signature(&mut self, name: Option<&[u8]>, tensor: &Tensor<'_>) -> Result<()> {
-        // These spellings are part of stored keys, so a name is never added for a number that has none.
-        const TYPES: [&str; 7] = ["int", "uint", "float", "handle", "bfloat", "complex", "bool"];
-        const DEVICES: [&str; 3] = ["device0", "cpu", "cuda"];
-        let Tensor { dtype: (code, bits, lanes), device: (kind, number), .. } = *tensor;
-        self.step(|_| tensor.check())?;
-        self.begin_map(name)?;
-        self.add_text("device", |text| match DEVICES.get(kind as usize) {
-            Some(known) => write!(text, "{known}:{number}"),
-            None => write!(text, "device{kind}:{number}"),
+        self.step(|this| {
+            this.check_depth(2)?;
+            this.value(name, 0, |_| ())?;
+            this.write_signature(tensor)
+        })
+    }
+
+    /// Adds a list of tensors' signatures.
+    #[inline]
+    pub(crate) fn add_tensor_signatures<'a>(
+        &mut self,
+        name: Option<&[u8]>,
+        tensors: impl Iterator<Item = Result<Tensor<'a>>>,
+    ) -> Result<()> {
+        self.begin_list(name)?;
+        self.step(|this| {
+            for tensor in tensors {
+                this.check_depth(2)?;
+                this.write_signature(&tensor?)?;
+            }
+            Ok(())
         })?;
-        self.add_text("dtype", |text| {
-            match TYPES.get(usize::from(code)) {
-                Some(known) => write!(text, "{known}{bits}"),
-                None => write!(text, "code{code}_{bits}"),
-            }?;
-            if lanes == 1 { Ok(()) } else { write!(text, "x{lanes}") }
-        })?;
-        for (part, name) in ["shape", "strides"].into_iter().enumerate() {
-            self.begin_list(Some(name.as_bytes()))?;
-            tensor.axes().try_for_each(|axis| self.add(None, Scalar::Int(axis[part])))?;
-            self.end()?;
-        }
         self.end()
     }
 
-    fn add_text(&mut self, name: &str, write: impl FnOnce(&mut &mut [u8]) -> std::io::Result<()>) -> Result<()> {
-        let mut buffer = [0; 32];
-        let mut rest = &mut buffer[..];
-        write(&mut rest).expect("two numbers and a word fit");
-        let unused = rest.len();
-        self.add(Some(name.as_bytes()), Scalar::String(&buffer[..buffer.len() - unused]))
+    #[inline(always)]
+    fn write_signature(&mut self, tensor: &Tensor<'_>) -> Result<()> {
+        tensor.check()?;
+        self.make_room(most_for_a_tensor(tensor))?;
+        let mut writer = Writer { out: &mut self.bytes, at: self.size };
+        writer.signature(self.prefixes.of(tensor), tensor);
+        self.size = writer.at;
+        self.check_size()
     }
 
     /// Adds a tensor's state. The key then never reaches a store, and without a version it is never cached.
     pub fn add_tensor_state(&mut self, name: Option<&[u8]>, state: &TensorState<'_>) -> Result<()> {
-        let kind = if state.version == TensorState::NO_VERSION { KeyKind::UNCACHEABLE } else { KeyKind::STATE };
-        self.step(|this| {
-            state.tensor.check()?;
-            let bytes = this.start_local_value(name, tag::STATE, kind)?;
-            bytes.extend_from_slice(state.words().map(u64::to_ne_bytes).as_flattened());
-            state.tensor.axes().for_each(|axis| bytes.extend_from_slice(axis.map(i64::to_ne_bytes).as_flattened()));
-            Ok(())
-        })
+        self.step(|_| state.tensor.check())?;
+        self.note_state(state.version);
+        self.value(name, most_for_a_tensor(&state.tensor), |out| out.state(state))
+    }
+
+    fn note_state(&mut self, version: u64) {
+        let kind = if version == TensorState::NO_VERSION { KeyKind::UNCACHEABLE } else { KeyKind::STATE };
+        self.local_kind = self.local_kind.filter(|&earlier| earlier == KeyKind::UNCACHEABLE).or(Some(kind));
+    }
+
+    #[inline]
+    fn check_depth(&self, more: usize) -> Result<()> {
+        if self.open.len() + more > MAX_DEPTH {
+            return Err(Error::limit("lists and maps are nested deeper than the limit of 64"));
+        }
+        Ok(())
     }
 
     fn begin(&mut self, name: Option<&[u8]>, tag: u8) -> Result<()> {
-        self.step(|this| {
-            if this.open.len() == MAX_DEPTH && tag != tag::DIGEST {
-                return Err(Error::limit("lists and maps are nested deeper than the limit of 64"));
-            }
-            this.start_value(name, tag)?;
-            this.open.push(match tag {
-                tag::LIST => Open::List,
-                tag::MAP => Open::Map(this.fields.len()),
-                _ => Open::Digest,
-            });
-            Ok(())
-        })
+        self.step(|this| this.check_depth((tag != tag::DIGEST).into()))?;
+        self.value(name, 1, |out| out.byte(tag))?;
+        self.open.push(match tag {
+            tag::LIST => Open::List,
+            tag::MAP => Open::Map(self.fields.len()),
+            _ => Open::Digest,
+        });
+        Ok(())
     }
 
     /// Opens a list, whose order matters.
@@ -223,16 +256,59 @@ impl KeyBuilder {
     pub fn end(&mut self) -> Result<()> {
         self.step(|this| {
             match this.open.pop().ok_or_else(|| Error::invalid("there is no open list, map or digest to end"))? {
-                Open::Digest => this.bytes.extend(this.digest.get_or_insert_default().finalize().as_bytes()),
-                Open::List => this.bytes.push(tag::END),
+                Open::Digest => {
+                    let digest = this.digest.get_or_insert_default().finalize();
+                    return this.write(blake3::OUT_LEN, |out| out.bytes(digest.as_bytes()));
+                }
+                Open::List => {}
                 Open::Map(first) => {
                     this.sort_fields(first)?;
                     this.fields.truncate(first);
-                    this.bytes.push(tag::END);
                 }
             }
-            Ok(())
+            this.write(1, |out| out.byte(tag::END))
         })
+    }
+
+    /// Adds what is encoded already, as if by the calls that would have written it. So a map's fields may be in any
+    /// order, and lists and maps may be left open.
+    pub(crate) fn add_encoded(&mut self, mut rest: &[u8]) -> Result<()> {
+        while !rest.is_empty() {
+            self.step(|this| {
+                this.add_next(&mut rest).unwrap_or_else(|| Err(Error::invalid("data is not an encoded key")))
+            })?;
+        }
+        Ok(())
+    }
+
+    fn add_next(&mut self, rest: &mut &[u8]) -> Option<Result<()>> {
+        fn sized<'a>(rest: &mut &'a [u8], less: u64) -> Option<&'a [u8]> {
+            let size = take_number(rest)?.checked_sub(less)?;
+            rest.split_off(..size.try_into().ok()?)
+        }
+        if rest.first() == Some(&tag::END) {
+            return rest.split_off_first().map(|_| self.end());
+        }
+        let name = if matches!(self.open.last(), Some(Open::List)) { None } else { Some(sized(rest, 1)?) };
+        let whole = *rest;
+        match *rest.split_off_first()? {
+            tag @ (tag::LIST | tag::MAP) => return Some(self.begin(name, tag)),
+            tag::NONE | tag::FALSE | tag::TRUE => {}
+            tag::NATURAL => _ = take_number(rest)?,
+            tag::NEGATIVE => _ = i64::try_from(take_number(rest)?).ok()?,
+            tag::FLOAT => _ = rest.split_off(..8)?,
+            tag::DIGEST => _ = rest.split_off(..blake3::OUT_LEN)?,
+            tag::STRING | tag::BYTES => _ = sized(rest, 0)?,
+            tag::STATE => {
+                let words = rest.split_off(..size_of::<Words>())?.as_chunks().0;
+                let [_, _, layout, _, version, ..]: Words = std::array::from_fn(|at| u64::from_ne_bytes(words[at]));
+                rest.split_off(..16 * (layout as u32 as usize))?;
+                self.note_state(version);
+            }
+            _ => return None,
+        }
+        let value = &whole[..whole.len() - rest.len()];
+        Some(self.value(name, value.len(), |out| out.bytes(value)))
     }
 
     /// The key so far. More fields may be added afterwards.
@@ -241,13 +317,12 @@ impl KeyBuilder {
             0 => this.sort_fields(0),
             _ => Err(Error::invalid("a list, map or digest is still open: end it first")),
         })?;
-        Ok(Key::new(self.local_kind.unwrap_or(KeyKind::BUILT), &self.bytes))
+        Ok(Key::new(self.local_kind.unwrap_or(KeyKind::BUILT), &self.bytes[..self.size]))
     }
 
     /// Orders the fields from `first` on, which reach to the end of the bytes.
     fn sort_fields(&mut self, first: usize) -> Result<()> {
-        let Self { bytes, fields, scratch, .. } = self;
-        let fields = &mut fields[first..];
+        let (bytes, fields, scratch) = (&mut self.bytes[..self.size], &mut self.fields[first..], &mut self.scratch);
         let name = |field: &Span| &bytes[field.name.clone()];
         if fields.is_sorted_by(|a, b| name(a) < name(b)) {
             return Ok(());
@@ -270,4 +345,9 @@ impl KeyBuilder {
         bytes[start..].copy_from_slice(scratch);
         Ok(())
     }
+}
+
+#[cold]
+fn too_large() -> Error {
+    Error::limit("the key is over the limit of 64 MiB: add large content as a digest")
 }

@@ -7,10 +7,14 @@
 //!        | STRING number(size) bytes | BYTES number(size) bytes | LIST value* END | MAP field* END
 //! number = LEB128, as short as it can be
 //! ```
+//!
+//! `include/kilncache/key_encoder.hpp` writes the same bytes, so none of this ever changes.
+
+use super::tensor::{Tensor, TensorState};
+use crate::sys::cold;
 
 pub const MAX_DEPTH: usize = 64;
 
-/// Part of the stored format: these never change.
 pub mod tag {
     pub const END: u8 = 0;
     pub const NONE: u8 = 1;
@@ -24,16 +28,8 @@ pub mod tag {
     pub const DIGEST: u8 = 9;
     pub const LIST: u8 = 10;
     pub const MAP: u8 = 11;
-    /// Never stored.
+    /// Never stored. The words of a `TensorState` follow, and then the size and the stride of each dimension.
     pub const STATE: u8 = 255;
-}
-
-pub fn push_number(bytes: &mut Vec<u8>, mut number: u64) {
-    while number >= 0x80 {
-        bytes.push(number as u8 | 0x80);
-        number >>= 7;
-    }
-    bytes.push(number as u8);
 }
 
 /// Takes a number from the front of `rest`.
@@ -41,4 +37,137 @@ pub fn take_number(rest: &mut &[u8]) -> Option<u64> {
     let digits = rest.split_off(..=rest.iter().take(10).position(|byte| byte & 0x80 == 0)?)?;
     let number = digits.iter().rev().fold(0, |number, digit| number << 7 | u128::from(digit & 0x7f));
     number.try_into().ok().filter(|_| digits.len() == 1 || digits.last() != Some(&0))
+}
+/// The most that a tag and a number take.
+pub const MOST_FOR_A_NUMBER: usize = 11;
+
+/// The most that a tensor's signature or state takes.
+pub fn most_for_a_tensor(tensor: &Tensor<'_>) -> usize {
+    128 + 2 * MOST_FOR_A_NUMBER * tensor.shape.len()
+}
+
+/// Writes into room that the caller has made.
+pub struct Writer<'a> {
+    pub out: &'a mut [u8],
+    pub at: usize,
+}
+
+impl Writer<'_> {
+    #[inline]
+    pub fn bytes(&mut self, bytes: &[u8]) {
+        self.out[self.at..self.at + bytes.len()].copy_from_slice(bytes);
+        self.at += bytes.len();
+    }
+
+    #[inline]
+    pub fn byte(&mut self, byte: u8) {
+        self.out[self.at] = byte;
+        self.at += 1;
+    }
+
+    #[inline]
+    pub fn number(&mut self, mut number: u64) {
+        while number >= 0x80 {
+            self.byte(number as u8 | 0x80);
+            number >>= 7;
+        }
+        self.byte(number as u8);
+    }
+
+    /// Most sizes and strides take one store. Each addition opens a gap for one more of a number's continuation bits.
+    #[inline(always)]
+    pub fn integer(&mut self, value: i64) {
+        let one = value as u64;
+        let two = one.wrapping_add(one & !0x7f);
+        let three = two.wrapping_add(two & !0x7fff);
+        let (word, size) = match one {
+            ..0x80 => (one << 8, 2),
+            0x80..0x4000 => (two << 8 | 0x8000, 3),
+            0x4000..0x20_0000 => (three << 8 | 0x80_8000, 4),
+            0x20_0000..0x1000_0000 => ((three + (three & !0x7f_ffff)) << 8 | 0x8080_8000, 5),
+            _ => {
+                cold();
+                self.byte(if value < 0 { tag::NEGATIVE } else { tag::NATURAL });
+                return self.number(if value < 0 { !one } else { one });
+            }
+        };
+        self.out[self.at..][..8].copy_from_slice(&(word | u64::from(tag::NATURAL)).to_le_bytes());
+        self.at += size;
+    }
+
+    /// The map of a tensor's device, dtype, shape and strides.
+    #[inline(always)]
+    pub fn signature(&mut self, prefix: &Prefix, tensor: &Tensor<'_>) {
+        self.out[self.at..][..prefix.bytes.len()].copy_from_slice(&prefix.bytes);
+        self.at += prefix.size;
+        for &size in tensor.shape {
+            self.integer(size);
+        }
+        self.bytes(b"\0\x08strides\x0a");
+        if let Some(strides) = tensor.strides {
+            for &stride in strides {
+                self.integer(stride);
+            }
+        } else {
+            for [_, stride] in tensor.axes() {
+                self.integer(stride);
+            }
+        }
+        self.bytes(&[tag::END; 2]);
+    }
+
+    pub fn state(&mut self, state: &TensorState<'_>) {
+        self.byte(tag::STATE);
+        self.bytes(state.words().map(u64::to_ne_bytes).as_flattened());
+        state.tensor.axes().for_each(|axis| self.bytes(axis.map(i64::to_ne_bytes).as_flattened()));
+    }
+}
+
+/// A signature up to the first size of its shape.
+#[derive(Clone, Copy)]
+pub struct Prefix {
+    of: (u64, u32),
+    bytes: [u8; 80],
+    size: usize,
+}
+
+/// How the devices and dtypes that were met last are spelled.
+#[derive(Default)]
+pub struct Prefixes(Vec<Option<Prefix>>);
+
+impl Prefixes {
+    #[inline(always)]
+    pub fn of(&mut self, tensor: &Tensor<'_>) -> &Prefix {
+        let of @ (device, dtype) = (tensor.device_word(), tensor.dtype_word());
+        let place = ((device >> 24).wrapping_add(device).wrapping_add(dtype.into()).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+            >> 60) as usize;
+        if !matches!(self.0.get(place), Some(Some(known)) if known.of == of) {
+            self.spell(place, of, tensor.device, tensor.dtype);
+        }
+        self.0[place].as_ref().expect("it has just been spelled")
+    }
+
+    #[cold]
+    fn spell(&mut self, place: usize, of: (u64, u32), (kind, number): (i32, i32), (code, bits, lanes): (u8, u8, u16)) {
+        // These spellings are part of stored keys, so a name is never added for a number that has none.
+        const TYPES: [&str; 7] = ["int", "uint", "float", "handle", "bfloat", "complex", "bool"];
+        const DEVICES: [&str; 3] = ["device0", "cpu", "cuda"];
+        let device = DEVICES
+            .get(kind as usize)
+            .map_or_else(|| format!("device{kind}:{number}"), |known| format!("{known}:{number}"));
+        let scalar =
+            TYPES.get(usize::from(code)).map_or_else(|| format!("code{code}_{bits}"), |known| format!("{known}{bits}"));
+        let dtype = if lanes == 1 { scalar } else { format!("{scalar}x{lanes}") };
+        let mut bytes = [0; 80];
+        let mut out = Writer { out: &mut bytes, at: 0 };
+        for (before, text) in [(&b"\x0b\x07device\x07"[..], device), (b"\x06dtype\x07", dtype)] {
+            out.bytes(before);
+            out.number(text.len() as u64);
+            out.bytes(text.as_bytes());
+        }
+        out.bytes(b"\x06shape\x0a");
+        let size = out.at;
+        self.0.resize(16, None);
+        self.0[place] = Some(Prefix { of, bytes, size });
+    }
 }

@@ -33,16 +33,29 @@ pub struct TensorState<'a> {
 }
 
 impl Tensor<'_> {
+    #[inline]
     pub(super) fn check(&self) -> Result<()> {
         let is_whole = self.strides.is_none_or(|strides| strides.len() == self.shape.len());
         is_whole.then_some(()).ok_or_else(|| Error::invalid("a tensor needs one stride for each dimension"))
     }
 
+    #[inline]
+    pub(super) fn device_word(&self) -> u64 {
+        u64::from(self.device.0 as u32) | u64::from(self.device.1 as u32) << 32
+    }
+
+    #[inline]
+    pub(super) fn dtype_word(&self) -> u32 {
+        u32::from(self.dtype.0) | u32::from(self.dtype.1) << 8 | u32::from(self.dtype.2) << 16
+    }
+
+    #[inline]
     fn stride(&self, axis: usize) -> i64 {
         self.strides.map_or_else(|| compact_stride(self.shape, axis), |strides| strides[axis])
     }
 
     /// The size and the stride of each dimension.
+    #[inline]
     pub(super) fn axes(&self) -> impl Iterator<Item = [i64; 2]> {
         self.shape.iter().enumerate().map(|(axis, &size)| [size, self.stride(axis)])
     }
@@ -61,9 +74,7 @@ impl TensorState<'_> {
 
     #[inline]
     pub(super) fn words(&self) -> Words {
-        let Tensor { dtype: (code, bits, lanes), device: (kind, number), shape, .. } = self.tensor;
-        let device = u64::from(kind as u32) | u64::from(number as u32) << 32;
-        let layout = shape.len() as u64 | u64::from(code) << 32 | u64::from(bits) << 40 | u64::from(lanes) << 48;
-        [self.address, device, layout, self.offset, self.version, self.storage, self.flags]
+        let layout = self.tensor.shape.len() as u64 | u64::from(self.tensor.dtype_word()) << 32;
+        [self.address, self.tensor.device_word(), layout, self.offset, self.version, self.storage, self.flags]
     }
 }

@@ -33,8 +33,8 @@ impl Groups {
         self.0.contains_key(&owner)
     }
 
-    pub fn members(&self, owner: u32) -> Vec<u32> {
-        self.0.get(&owner).map(|group| group.members.keys().copied().collect()).unwrap_or_default()
+    pub fn members(&self, owner: u32) -> impl Iterator<Item = u32> {
+        self.0.get(&owner).into_iter().flat_map(|group| group.members.keys().copied())
     }
 
     pub fn join(&mut self, owner: u32, index: u32, last_use: u64) {

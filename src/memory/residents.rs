@@ -101,10 +101,15 @@ impl<V: Send + Sync + 'static> Memory<V> {
         self.usage.count_hit(entry);
     }
 
-    /// Replaces whatever has the same key. An entry that could never fit is not kept, and evicts nothing.
+    /// Replaces whatever has the same key.
     pub fn insert(&mut self, entry: &Ref<V>, refetch_ns: u64) {
+        self.remove(Ref::hashed_key(entry));
+        self.insert_new(entry, refetch_ns);
+    }
+
+    /// No entry may have its key. One that could never fit is not kept, and evicts nothing.
+    pub fn insert_new(&mut self, entry: &Ref<V>, refetch_ns: u64) {
         let (key, weight) = (Ref::hashed_key(entry), Ref::weight(entry));
-        self.remove(key);
         if self.budget.entries == 0 || weight > self.budget.bytes {
             return self.note(key, Departure::Evicted);
         }
@@ -145,7 +150,11 @@ impl<V: Send + Sync + 'static> Memory<V> {
     }
 
     pub fn clear_owner(&mut self, owner: u32, for_good: bool) {
-        self.groups.members(owner).into_iter().for_each(|index| self.remove_at(index, Departure::Cleared));
+        self.groups
+            .members(owner)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|index| self.remove_at(index, Departure::Cleared));
         if for_good {
             self.groups.close(owner);
         }
@@ -266,13 +275,22 @@ impl<V: Send + Sync + 'static> Memory<V> {
         self.table.take_unlinked()
     }
 
-    /// Up to `most` entries, or of those of one owner, with their hits.
-    pub fn entries(&self, owner: Option<u32>, most: usize) -> Vec<(Ref<V>, u64)> {
-        let with_hits = |index| self.table.get(index).map(|entry| (entry.clone(), self.usage.hits_of(index)));
-        match owner {
-            Some(owner) => self.groups.members(owner).into_iter().filter_map(with_hits).take(most).collect(),
-            None => self.queue.indices().filter_map(with_hits).take(most).collect(),
-        }
+    /// Those of all entries or of one owner's, and some that are vacant. Without an owner, roughly the newest come first.
+    fn indices(&self, owner: Option<u32>) -> impl Iterator<Item = u32> {
+        let all = owner.is_none().then(|| self.queue.indices());
+        owner.into_iter().flat_map(|owner| self.groups.members(owner)).chain(all.into_iter().flatten())
+    }
+
+    /// The entries, or those of one owner, with their hits.
+    pub fn entries(&self, owner: Option<u32>) -> Vec<(Ref<V>, u64)> {
+        self.indices(owner)
+            .filter_map(|index| Some((self.table.get(index)?.clone(), self.usage.hits_of(index))))
+            .collect()
+    }
+
+    /// Some entries, or some of one owner's, in a time that does not grow with the cache.
+    pub fn recent(&self, owner: Option<u32>, most: usize) -> Vec<Ref<V>> {
+        self.indices(owner).take(4 * most).filter_map(|index| Some(self.table.get(index)?.clone())).take(most).collect()
     }
 
     pub fn stats(&self) -> MemoryStats {

@@ -54,6 +54,7 @@ impl Tiers {
         self.has_stores.load(Relaxed)
     }
 
+    #[inline]
     pub fn stores(&self) -> Option<Stores> {
         self.has_stores().then(|| self.stores.lock().clone()).flatten()
     }

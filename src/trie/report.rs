@@ -30,7 +30,7 @@ pub fn counters<V: Value>(trie: &Shared<V>, format: Format) -> String {
 
 pub fn records<V: Value>(trie: &Shared<V>) -> String {
     let (runs, rows) = trie.locked(|state| {
-        let runs = state.tree.runs.entries(None, usize::MAX).into_iter();
+        let runs = state.tree.runs.entries(None).into_iter();
         (
             runs.map(|(run, _)| (Arc::clone(&run), run.live_records(0).map_or(0, <[u8]>::len))).collect::<Vec<_>>(),
             state.rows(),

@@ -85,7 +85,7 @@ impl State {
 
     /// The id, the hits and the last node of each fusion, by id.
     pub fn rows(&self) -> Vec<(u64, u64, Node)> {
-        let fusions = self.fusions.entries(None, usize::MAX).into_iter();
+        let fusions = self.fusions.entries(None).into_iter();
         let mut rows: Vec<_> = fusions.map(|(fusion, hits)| (fusion.id(), hits, fusion.finished.end.node())).collect();
         rows.sort_unstable();
         rows

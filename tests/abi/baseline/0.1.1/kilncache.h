@@ -245,9 +245,10 @@ typedef struct kiln_request {
   uint32_t flags;
   // A `KILN_KEY_` value, which is part of the key.
   uint32_t key_kind;
-  // One limit for all waiting on others in this call. 0: none.
+  // One limit for all waiting on others in this call. 0: none. A request to a server has its store's timeout instead.
   uint64_t timeout_ms;
-  // Polled on the calling thread at least every 100 ms while it waits. True ends the call with `KILN_CANCELLED`.
+  // Polled on the calling thread at least every 100 ms while it waits for others or for a store. True ends
+  // the call with `KILN_CANCELLED`; a put keeps its value, and only gives up storing it.
   bool (*cancelled)(void *context);
   // Passed to `cancelled`.
   void *context;
@@ -497,10 +498,6 @@ kiln_status kiln_sink_write(struct kiln_sink *sink, const void *data, size_t siz
 // Fills `*out` with another ref to the same value, which the caller owns. Does not block.
 kiln_status kiln_ref_clone(const struct kiln_ref *ref, struct kiln_ref *out);
 
-// Gives up the ref and zeroes it, so that a second release does nothing. Destroys the value if it has left its cache
-// and this was its last ref. Does not block.
-KILN_HOT void kiln_ref_release(struct kiln_ref *ref);
-
 // Makes a cache, which the caller owns. Copies the options and takes the value type's context: on failure `*out` is
 // NULL and `free_context` has been called. Does not block.
 kiln_status kiln_cache_new(const struct kiln_options *options, struct kiln_cache **out);
@@ -561,6 +558,18 @@ kiln_status kiln_cache_get_or_create(struct kiln_cache *cache,
                                      kiln_create_fn create,
                                      void *context,
                                      struct kiln_ref *out);
+
+// Gives up the ref and zeroes it, so that a second release does nothing. Destroys the value if it has left its cache
+// and this was its last ref. Does not block.
+KILN_HOT void kiln_ref_release(struct kiln_ref *ref);
+
+// Takes a copy of the next record, whose `kind` is `KILN_KEY_RAW`, `KILN_KEY_BUILT` or `KILN_KEY_HOST`. Returns `KILN_OK`
+// if the prefix so far is known, and `KILN_MISS` if it is new. After an error the cursor has not moved. Does not block.
+KILN_HOT
+kiln_status kiln_cursor_step(struct kiln_cursor *cursor,
+                             const void *record,
+                             size_t size,
+                             uint32_t kind);
 
 // Takes `value`, and adds it unless the key is in memory already. `*out`, unless NULL, becomes a ref to whichever value
 // is now cached, and the caller owns it. A build in flight is completed with that value. Blocks only on stores.
@@ -676,6 +685,10 @@ kiln_status kiln_key_update_digest(struct kiln_key *key, const void *data, size_
 // Closes the innermost list, map or digest. A name that a map has twice is found here. Does not block.
 kiln_status kiln_key_end(struct kiln_key *key);
 
+// Adds `size` bytes of fields that are encoded as docs/format.md says, as if by the calls that would have written them:
+// a map's fields may be in any order, and lists and maps may be left open. Does not block.
+kiln_status kiln_key_add_encoded(struct kiln_key *key, const void *data, size_t size);
+
 // Gives the `key`, the `key_size` and the request's `key_kind` for a call. The builder owns the bytes, which are valid
 // until it changes. Those of a `KILN_KEY_BUILT` are the same on every machine and in every release. Does not block.
 kiln_status kiln_key_finish(struct kiln_key *key, const void **data, size_t *size, uint32_t *kind);
@@ -685,6 +698,12 @@ kiln_status kiln_key_print(const void *key, size_t key_size, uint32_t key_kind, 
 
 // Adds what a compiler sees of a tensor: a map of its dtype, device, shape and strides. Does not block.
 kiln_status kiln_key_add_tensor_signature(struct kiln_key *key, const char *name, const struct kiln_tensor *tensor);
+
+// Adds a list of the signatures of `count` tensors. Does not block.
+kiln_status kiln_key_add_tensor_signatures(struct kiln_key *key,
+                                           const char *name,
+                                           const struct kiln_tensor *tensors,
+                                           size_t count);
 
 // Adds a tensor's signature, address, offset, version, storage and flags. The key's kind becomes `KILN_KEY_STATE`, or
 // without a version `KILN_KEY_UNCACHEABLE`. Does not block.
@@ -711,6 +730,13 @@ kiln_status kiln_cache_set_event_handler(struct kiln_cache *cache,
                                          kiln_event_fn handler,
                                          void *context,
                                          void (*free_context)(void *context));
+
+// As `kiln_cache_set_event_handler`, but no key is printed, compared or looked for, so a miss costs little more than it
+// would unheard. An event has no `detail`, and a key that a store has under another compat counts as new. Does not block.
+kiln_status kiln_cache_set_brief_event_handler(struct kiln_cache *cache,
+                                               kiln_event_fn handler,
+                                               void *context,
+                                               void (*free_context)(void *context));
 
 // Visits the entries that were in memory at one moment, in no order: all of them, or those of `owner` unless that is
 // NULL. Borrows its arguments, and does not block.
@@ -764,14 +790,6 @@ void kiln_cursor_free(struct kiln_cursor *cursor);
 
 // Takes the cursor back to the root, for another sequence. Does not block.
 void kiln_cursor_reset(struct kiln_cursor *cursor);
-
-// Takes a copy of the next record, whose `kind` is `KILN_KEY_RAW`, `KILN_KEY_BUILT` or `KILN_KEY_HOST`. Returns `KILN_OK`
-// if the prefix so far is known, and `KILN_MISS` if it is new. After an error the cursor has not moved. Does not block.
-KILN_HOT
-kiln_status kiln_cursor_step(struct kiln_cursor *cursor,
-                             const void *record,
-                             size_t size,
-                             uint32_t kind);
 
 // Returns what `kiln_cursor_step` would, without moving. Borrows the record, and does not block.
 kiln_status kiln_cursor_peek(struct kiln_cursor *cursor, const void *record, size_t size, uint32_t kind);
