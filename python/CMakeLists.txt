@@ -8,6 +8,7 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(kilncache_python NB_DOMAIN kilncache NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(kilncache_python PRIVATE kilncache::kilncache)
+target_compile_options(kilncache_python PRIVATE -fno-plt)
 # RPATH, because RUNPATH would hide the interpreter's own. In a conda environment the system's older libstdc++ would
 # then be loaded, and a later `import torch` would fail.
 target_link_options(kilncache_python PRIVATE LINKER:--disable-new-dtags)

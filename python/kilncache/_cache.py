@@ -190,12 +190,15 @@ class Cache(Generic[V]):
         """The hit rate, the time saved, and the top `rows` entries by hits and by build time."""
         return self._handle.report(flag("json", json), count("rows", rows, least=1))
 
-    def on_event(self, fn: Callable[[Event], object] | None) -> None:
-        """Has `fn` told why each lookup missed, on the lookup's thread. None ends that."""
+    def on_event(self, fn: Callable[[Event], object] | None, *, brief: bool = False) -> None:
+        """Has `fn` told why each lookup missed, on the lookup's thread. None ends that.
+
+        With `brief`, an event has its reason and no detail, which costs a miss next to nothing.
+        """
         if fn is None:
-            self._handle.on_event(None)
+            self._handle.on_event(None, False)
         elif callable(fn):
-            self._handle.on_event(lambda reason, detail, message: fn(Event(Reason(reason), detail, message)))
+            self._handle.on_event(lambda reason, *texts: fn(Event(Reason(reason), *texts)), flag("brief", brief))
         else:
             raise TypeError(f"fn must be callable or None, not {type(fn).__name__}")
 

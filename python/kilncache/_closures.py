@@ -41,6 +41,8 @@ class Identity:
         self._is_named = inspect.isfunction(fn) and "<lambda>" not in name and not (is_local and shares_cache)
         self._def: object = name if self._is_named else fn
         self._is_first = True
+        #: The fields, once they are known never to change.
+        self.constant: dict[str, object] | None = None
         if not self._is_named:
             return
         layers = _layers(fn)
@@ -57,16 +59,18 @@ class Identity:
             self._followed = layers[-1] if inspect.isfunction(layers[-1]) else None
 
     def fields(self) -> dict[str, object]:
+        """In the order of their names."""
         fn = self._followed
         is_function = type(fn) is types.FunctionType
         if self._is_first and (fn is None or (is_function and fn.__closure__ is None)):
-            return {"def": self._def}
+            self.constant = {"def": self._def}
+            return self.constant
         reader = _Reader(self._at_first_sight)
         captured = reader.variables(fn) if is_function else {"self": reader.digest("self", fn)}
         if self._is_first and not captured:
             return {"def": self._def}
-        fields: dict[str, object] = {"nonlocal": captured}
-        fields["def"] = (self._name, digest_of(fn.__code__)) if self._is_named else self._def
+        definition = (self._name, digest_of(fn.__code__)) if self._is_named else self._def
+        fields: dict[str, object] = {"def": definition, "nonlocal": captured}
         if reader.locals:
             variable, value = reader.locals[0]
             value = value.value if type(value) is Local else value

@@ -7,11 +7,11 @@ import dataclasses
 import functools
 import inspect
 import io
-import operator
 import types
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
+from . import _native
 from ._cache import Cache
 from ._closures import Identity
 from ._framework_keys import derives
@@ -34,20 +34,24 @@ class CachedFunction(Generic[P, R]):
         functools.update_wrapper(self, fn)
         self._fn = fn
         self._signature = inspect.signature(fn, follow_wrapped=False)
-        self._defaults = _defaults(fn)
         self._name = name = f"{getattr(fn, '__module__', '')}.{getattr(fn, '__qualname__', type(fn).__qualname__)}"
         self.cache: Cache[R] = Cache(**{"name": name, **options}) if cache is None else cache
         scope = options.get("name"), options.get("compat")
         self._identity = Identity(fn, name, shares_cache=cache is not None, scope=scope)
+        is_plain = type(fn) is types.FunctionType and not hasattr(fn, "__signature__")
+        self._binder = _native.Binder(fn.__code__) if is_plain else None
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        if (binder := self._binder) is not None:
+            fields = self._identity.constant or self._identity.fields()
+            if (hit := self.cache._handle.probe_call(binder, self._fn, fields, args, kwargs)) is not binder:
+                return hit  # type: ignore[no-any-return]
         return self.cache.get_or_create(self.key(*args, **kwargs), lambda: self._reusable(self._fn(*args, **kwargs)))
 
     def key(self, /, *args: P.args, **kwargs: P.kwargs) -> dict[str, object]:
         """The key of a call in `cache`: each argument by its parameter's name, with the defaults filled in."""
-        defaults = _defaults(self._fn)
-        if len(defaults) != len(self._defaults) or not all(map(operator.is_, defaults, self._defaults)):
-            self._signature, self._defaults = inspect.signature(self._fn, follow_wrapped=False), defaults
+        if self._binder is not None and (arguments := self._binder.arguments(self._fn, args, kwargs)) is not None:
+            return self._identity.fields() | arguments
         bound = self._signature.bind(*args, **kwargs)
         bound.apply_defaults()
         return self._identity.fields() | bound.arguments
@@ -75,13 +79,6 @@ class CachedFunction(Generic[P, R]):
     def __reduce__(self) -> str:
         """Pickles and copies by name, as a function does."""
         return self.__qualname__
-
-
-def _defaults(fn: Any) -> tuple[object, ...]:
-    """The objects to watch, since a function's defaults can be assigned."""
-    if type(fn) is not types.FunctionType:
-        return ()
-    return (fn.__defaults__, *fn.__kwdefaults__.values()) if fn.__kwdefaults__ else (fn.__defaults__,)
 
 
 def _parts(result: object) -> Iterator[object]:

@@ -11,7 +11,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from ._native import TensorState
 
 # DLPack's numbers.
-_DEVICE_TYPES = {"cpu": 1, "cuda": 2, "mps": 8, "xpu": 14}
+DEVICE_TYPES = {"cpu": 1, "cuda": 2, "mps": 8, "xpu": 14}
 _DTYPES = {
     dtype: (code, 8 * dtype.itemsize)
     for code, dtypes in {
@@ -47,7 +47,7 @@ def has_state(tensor: torch.Tensor) -> bool:
         _is_dense(tensor)
         and not tensor.is_inference()
         and tensor.dtype in _DTYPES
-        and tensor.device.type in _DEVICE_TYPES
+        and tensor.device.type in DEVICE_TYPES
     )
 
 
@@ -58,7 +58,7 @@ def state_of(tensor: torch.Tensor) -> TensorState:
     device = tensor.device
     return TensorState(
         tensor.data_ptr(),
-        (_DEVICE_TYPES[device.type], device.index or 0),
+        (DEVICE_TYPES[device.type], device.index or 0),
         _DTYPES[tensor.dtype],
         tensor.shape,
         tensor.stride(),
@@ -68,8 +68,43 @@ def state_of(tensor: torch.Tensor) -> TensorState:
     )
 
 
+_steps = 0
+
+
+class Watch:
+    """Tells that `state_of` still gives the same for some tensors, in a fifth of the time that calling it takes.
+
+    It holds none of them alive. It may see a change where there is none.
+    """
+
+    def __init__(self, tensors: list[torch.Tensor]) -> None:
+        self._steps = _steps
+        # Dynamo's check of the type, the dispatch keys, the dtype, the device, requires_grad, the sizes and the strides.
+        self._same_kind = torch._C._dynamo.guards.TensorGuards(
+            *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
+        ).check
+        self._known = [
+            (weakref.ref(each), each._version, each.data_ptr(), weakref.ref(each.untyped_storage())) for each in tensors
+        ]
+
+    def holds(self, tensors: list[torch.Tensor]) -> bool:
+        if self._steps != _steps or len(tensors) != len(self._known) or not self._same_kind(*tensors):
+            return False
+        for now, (tensor, version, address, storage) in zip(tensors, self._known):  # noqa: B905
+            if (
+                now is not tensor()
+                or now._version != version
+                or now.data_ptr() != address
+                or now.untyped_storage() is not storage()
+            ):
+                return False
+        return True
+
+
 def _renumber_after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
     """A fused step leaves versions alone. Raising them here would change which backward passes autograd allows."""
+    global _steps
+    _steps += 1
     for group in optimizer.param_groups:
         for parameter in group["params"]:
             if (parameter.requires_grad or parameter.grad is not None) and _is_dense(parameter):

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import struct
 import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.nn.modules.module import _has_any_global_hook
@@ -16,13 +17,16 @@ from torch.overrides import _get_current_function_mode_stack
 from torch.utils import _pytree as pytree
 from torch.utils._device import DeviceContext
 
-from . import Cache, Fingerprint
-from ._torch_state import has_state, state_of
+from . import Cache, Fingerprint, _native
+from ._request import settings
+from ._torch_state import DEVICE_TYPES, Watch, has_state, state_of
 
 __all__ = ["CachedForwardMixin", "ParameterFingerprint", "forward_cache", "no_caching", "state_of"]
 
 _SCALARS = (type(None), bool, int, float, str, bytes)
 _NAMED_BY_REPR = (complex, torch.dtype, torch.device, torch.Size)
+# Ends the outline of a module or an argument that contains itself.
+_MOST_OUTLINED = 1_000_000
 
 
 class ParameterFingerprint:
@@ -64,6 +68,17 @@ def _outputs_go_to(outputs: list[object] | None) -> Iterator[None]:
         yield
     finally:
         _reads.outputs = outer
+
+
+def _has_extra_state(module: CachedForwardMixin) -> bool:
+    return getattr(module._fingerprint_state, "__func__", None) is not CachedForwardMixin._fingerprint_state
+
+
+def _extra_state(module: CachedForwardMixin) -> tuple[object, tuple[object, ...]]:
+    # TorchRef's modules name another module's output by its address, which the next output may have as well.
+    outputs: list[object] = []
+    with _outputs_go_to(outputs):
+        return module._fingerprint_state(), tuple(outputs)
 
 
 class _Call:
@@ -140,16 +155,9 @@ class _Call:
         if isinstance(module, CachedForwardMixin):
             # The graph of a cached submodule is part of this one, and may be freed through another output.
             fields["resets"] = _slot_of(module).resets
-            if getattr(module._fingerprint_state, "__func__", None) is not CachedForwardMixin._fingerprint_state:
-                fields.update(self._extra_state(module))
+            if _has_extra_state(module):
+                fields["state"], fields["reads"] = map(self._argument, _extra_state(module))
         return fields
-
-    def _extra_state(self, module: CachedForwardMixin) -> dict[str, object]:
-        # TorchRef's modules name another module's output by its address, which the next output may have as well.
-        outputs: list[object] = []
-        with _outputs_go_to(outputs):
-            state = module._fingerprint_state()
-        return {"state": self._argument(state), "reads": tuple(map(self._argument, outputs))}
 
     def _argument(self, value: Any) -> object:
         if isinstance(value, torch.Tensor):
@@ -168,6 +176,67 @@ class _Call:
         raise _Uncacheable
 
 
+_Outline = tuple[list[object], list[torch.Tensor]]
+
+
+def _outline(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Outline | None:
+    """What `_Call` reads, in a form that is quick to make and to compare, and the tensors whose states it would add."""
+    is_grad_enabled = torch.is_grad_enabled()
+    facts: list[object] = [is_grad_enabled and threading.get_ident(), torch.get_default_dtype(), len(args), *kwargs]
+    tensors: list[torch.Tensor] = []
+    if torch._C._len_torch_function_stack():
+        return None
+    if torch._C._is_any_autocast_enabled() or torch.is_autocast_enabled("mps"):
+        facts += [torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) for device in DEVICE_TYPES]
+    values, modules = [*args, *kwargs.values()], [module]
+    for each in modules:
+        fields = each.__dict__
+        if (
+            fields["_forward_hooks"]
+            or fields["_forward_pre_hooks"]
+            or fields["_backward_hooks"]
+            or fields["_backward_pre_hooks"]
+        ):
+            return None
+        facts += id(each), each.training
+        for members, found in (
+            (fields["_parameters"], tensors),
+            (fields["_buffers"], tensors),
+            (fields["_modules"], modules),
+        ):
+            if members:
+                for name, member in members.items():
+                    if member is not None:
+                        facts.append(name)
+                        found.append(member)
+            facts.append(None)
+        if isinstance(each, CachedForwardMixin):
+            facts.append(_slot_of(each).resets)
+            if _has_extra_state(each):
+                values.append(_extra_state(each))
+        if len(modules) > _MOST_OUTLINED:
+            return None
+    for value in values:
+        kind = type(value)
+        facts.append(id(kind))
+        if isinstance(value, torch.Tensor):
+            tensors.append(value)
+        elif kind is float or kind is complex:
+            facts.append(struct.pack("dd", value.real, value.imag))
+        elif kind in _SCALARS or kind in _NAMED_BY_REPR:
+            facts.append(value)
+        elif isinstance(value, enum.Enum):
+            facts.append(id(value))
+        elif kind in (dict, tuple, list) or pytree.is_namedtuple_instance(value):
+            facts.append(len(value))
+            values += value.items() if kind is dict else value
+        else:
+            return None
+        if len(values) > _MOST_OUTLINED:
+            return None
+    return facts, tensors
+
+
 class _Output:
     """What `forward` returned, taken apart so that each caller gets containers of its own."""
 
@@ -175,7 +244,9 @@ class _Output:
         self.leaves, self.structure = pytree.tree_flatten(output)
         self.tensors = [leaf for leaf in self.leaves if isinstance(leaf, torch.Tensor)]
         self._fingerprint = ParameterFingerprint(self.tensors)
-        self._named = [weakref.ref(each) for each in call.named]
+        self._is_leaf = self.structure.is_leaf()
+        self._deaths: list[object] = []
+        self._named = [weakref.ref(each, self._deaths.append) for each in call.named]
         self._slot = weakref.ref(slot)
 
     def can_be_kept(self) -> bool:
@@ -187,7 +258,13 @@ class _Output:
 
     def is_intact(self) -> bool:
         """Whether no caller has changed it, and each `id` in its key still means the same object."""
-        return self._fingerprint.matches(self.tensors) and all(each() is not None for each in self._named)
+        return self._fingerprint.matches(self.tensors) and self.names_are_alive()
+
+    def names_are_alive(self) -> bool:
+        return not self._deaths
+
+    def assemble(self) -> Any:
+        return self.leaves[0] if self._is_leaf else pytree.tree_unflatten(self.leaves, self.structure)
 
     def equals(self, other: _Output) -> bool:
         """For verify mode. An output that would not have been served is no mismatch, and makes way for the next."""
@@ -208,6 +285,15 @@ class _Output:
 forward_cache: Cache[_Output] = Cache("torch.forward", max_entries=None, equal=_Output.equals)
 
 
+class _Guard(NamedTuple):
+    """While a call has this outline and the watch holds, it has this key, and the output is as it was returned."""
+
+    facts: list[object]
+    watch: Watch
+    key: _native.BuiltKey
+    output: Callable[[], _Output | None]
+
+
 class _Slot:
     """One module's place in the cache."""
 
@@ -215,6 +301,20 @@ class _Slot:
         self.owner = forward_cache.new_owner(max_entries=1)
         self.resets = 0
         self.last: Callable[[], _Output | None] = lambda: None
+        self._guard: _Guard | None = None
+        self._request = settings({"owners": [self.owner]})
+
+    def guarded_output(self, facts: list[object], tensors: list[torch.Tensor]) -> _Output | None:
+        """The hit, if it can be found without making the key."""
+        guard = self._guard
+        if guard is None or guard.facts != facts or (output := guard.output()) is None:
+            return None
+        is_unchanged = output.names_are_alive() and guard.watch.holds(tensors + output.tensors)
+        return output if is_unchanged and forward_cache._handle.probe(guard.key, self._request) is output else None
+
+    def guard(self, call: _Call, output: _Output, facts: list[object], tensors: list[torch.Tensor]) -> None:
+        """Only after a hit, so that a module whose calls all miss pays nothing for it."""
+        self._guard = _Guard(facts, Watch(tensors + output.tensors), _native.BuiltKey(call.key), weakref.ref(output))
 
     def reset(self) -> None:
         self.resets += 1
@@ -232,7 +332,9 @@ class _Slot:
             if node is not None:
                 node.register_prehook(hook)
 
-    def get_or_compute(self, call: _Call, forward: Callable[[], Any], refresh: bool = False) -> Any:
+    def get_or_compute(
+        self, call: _Call, forward: Callable[[], Any], outline: _Outline | None, refresh: bool = False
+    ) -> Any:
         with forward_cache.acquire(call.key, owners=[self.owner], refresh=refresh) as ticket:
             if not ticket.hit:
                 before = call.random_state()
@@ -246,8 +348,10 @@ class _Slot:
                 return result
             output = ticket.value
         if output.is_intact():
-            return pytree.tree_unflatten(output.leaves, output.structure)
-        return self.get_or_compute(call, forward, refresh=True)
+            if outline is not None:
+                self.guard(call, output, *outline)
+            return output.assemble()
+        return self.get_or_compute(call, forward, outline, refresh=True)
 
 
 # Outside the modules, so that no way of copying or pickling one meets its slot. By `id`, as a module may define `==`.
@@ -304,12 +408,15 @@ def _serve(module: torch.nn.Module, run: Callable[..., Any], args: tuple[Any, ..
     slot = _slot_of(module)
     # An output of inference mode has no version, so a caller could change it unseen.
     if not (_is_switched_off() or torch.is_inference_mode_enabled() or _is_observed()):
+        outline = _outline(module, args, kwargs)
+        if outline is not None and (output := slot.guarded_output(*outline)) is not None:
+            return output.assemble()
         try:
             call = _Call(module, args, kwargs)
         except _Uncacheable:
             pass
         else:
-            return slot.get_or_compute(call, lambda: run(*args, **kwargs))
+            return slot.get_or_compute(call, lambda: run(*args, **kwargs), outline)
     slot.reset()
     return run(*args, **kwargs)
 
@@ -352,7 +459,7 @@ class CachedForwardMixin:
     def _fwd_cached_output(self) -> Any:
         """The output that is kept, or None. TorchRef's tests look for it under this name."""
         output = _slot_of(self).last()
-        return None if output is None else pytree.tree_unflatten(output.leaves, output.structure)
+        return None if output is None else output.assemble()
 
     def reset_forward_cache(self: Any) -> None:
         """Drops the last output of this module and of its submodules."""

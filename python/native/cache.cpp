@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "binder.hpp"
 #include "key.hpp"
 #include "store.hpp"
 #include "values.hpp"
@@ -125,6 +126,31 @@ nb::object get(Cache& cache, nb::handle key, const nb::tuple& settings, nb::hand
   return lookup.get(ref) ? ref.object() : nb::borrow(otherwise);
 }
 
+// What memory has for a call of `function`, or else `binder`. `fields` is the part of the key that names the function.
+nb::object probe_call(Cache& cache, nb::pointer_and_handle<Binder> binder, nb::handle function, const nb::dict& fields,
+                      const nb::tuple& args, const nb::dict& kwargs) {
+  const nb::object values = binder.p->bind(function, args, kwargs);
+  if (!values.is_valid()) return nb::borrow(binder.h);
+  Call call;
+  const Key key(fields, binder.p->names(), nb::borrow<nb::tuple>(values), cache.values.held);
+  // The whole lookup refuses such a key, or warns of it.
+  if (cache.has_store && key.kind == KILN_KEY_HOST) return nb::borrow(binder.h);
+  kiln_request request{};
+  request.struct_size = sizeof request;
+  request.flags = KILN_REQUEST_PROBE;
+  request.key_kind = key.kind;
+  Ref ref;
+  const bool is_hit = call.finish(kiln_cache_get(cache.handle, key.data, key.size, &request, &ref)) == KILN_OK;
+  return is_hit ? ref.object() : nb::borrow(binder.h);
+}
+
+// None unless the value is in memory.
+nb::object probe(Cache& cache, nb::handle key, const nb::tuple& settings) {
+  Lookup lookup(cache, key, settings);
+  Ref ref;
+  return lookup.probe(ref) ? ref.object() : nb::none();
+}
+
 // Returns (None, value) or (ticket, None).
 nb::tuple acquire(Cache& cache, nb::handle key, const nb::tuple& settings) {
   Lookup lookup(cache, key, settings);
@@ -199,7 +225,7 @@ nb::str report(const Cache& cache, bool json, uint64_t rows) {
   return take_text(text);
 }
 
-void on_event(Cache& cache, nb::handle handler) {
+void on_event(Cache& cache, nb::handle handler, bool brief) {
   if (handler.is_none()) {
     check(kiln_cache_set_event_handler(cache.handle, nullptr, nullptr, nullptr));
     return;
@@ -209,7 +235,8 @@ void on_event(Cache& cache, nb::handle handler) {
       invoke(Held::object(held), nb::int_(event->reason), decode(event->detail), decode(event->message));
     });
   };
-  check(kiln_cache_set_event_handler(cache.handle, tell, cache.values.held.hold(handler), Held::destroy));
+  const auto set = brief ? kiln_cache_set_brief_event_handler : kiln_cache_set_event_handler;
+  check(set(cache.handle, tell, cache.values.held.hold(handler), Held::destroy));
 }
 
 Owner new_owner(Cache& cache, uint64_t max_entries) {
@@ -256,6 +283,8 @@ void bind_cache(nb::module_& module) {
       .def("adopt", [](Ticket& ticket) { kiln_ticket_adopt(still_open(ticket).handle); })
       .def("set_cost", [](Ticket& ticket, uint64_t ns) { kiln_ticket_set_cost(still_open(ticket).handle, ns); });
 
+  nb::class_<Binder>(module, "Binder").def(nb::init<nb::handle>()).def("arguments", &Binder::arguments);
+
   nb::class_<Cache>(module, "Cache", collectable<Cache>())
       .def("__init__",
            [](Cache* self, const char* name, const char* compat, uint32_t policy, uint32_t mode, uint64_t min_store_ns,
@@ -270,6 +299,8 @@ void bind_cache(nb::module_& module) {
              new (self) Cache(options, hooks);
            })
       .def("get", get, any, nb::arg(), any)
+      .def("probe", probe)
+      .def("probe_call", probe_call)
       .def("acquire", acquire, any, nb::arg())
       .def("put", put, any, nb::arg(), any)
       .def("erase", erase, any, nb::arg())
@@ -278,7 +309,7 @@ void bind_cache(nb::module_& module) {
       .def("attach", attach)
       .def("stats", stats)
       .def("report", report)
-      .def("on_event", on_event, any)
+      .def("on_event", on_event, any, nb::arg())
       .def("new_owner", new_owner)
       .def("set_max_entries", [](Cache& cache, uint64_t n) { check(kiln_cache_set_max_entries(cache.handle, n)); })
       .def("set_max_bytes", [](Cache& cache, uint64_t n) { check(kiln_cache_set_max_bytes(cache.handle, n)); });

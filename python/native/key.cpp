@@ -5,6 +5,7 @@
 #include "key.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,14 +17,28 @@ namespace {
 
 std::vector<KeyAdder> adders;
 
+// The builder of the last small key, so that the next allocates nothing. The GIL guards it.
+kiln_key* spare_builder = nullptr;
+
+void recycle(kiln_key* builder) {
+  kiln_key_reset(builder);
+  if (kiln_key* const other = std::exchange(spare_builder, builder)) kiln_key_free(other);
+}
+
 KeyBuilder new_builder() {
-  kiln_key* builder = nullptr;
-  check(kiln_key_new(&builder));
+  kiln_key* builder = std::exchange(spare_builder, nullptr);
+  if (builder == nullptr) check(kiln_key_new(&builder));
   return {builder, kiln_key_free};
 }
 
+// A key whose bytes were made once, for many lookups.
+struct BuiltKey {
+  std::string bytes;
+  uint32_t kind;
+};
+
 // The key's bytes, which the builder owns, and its kind.
-std::pair<std::string_view, uint32_t> finish(const KeyBuilder& builder) {
+std::pair<std::string_view, uint32_t> bytes_of(const KeyBuilder& builder) {
   const void* data = nullptr;
   size_t size = 0;
   uint32_t kind = 0;
@@ -56,6 +71,9 @@ class Writer {
   void add_root(nb::handle object) {
     is_map(object) ? add_fields(nullptr, object) : add({nullptr, "<key>", 0}, object);
   }
+
+  // Call it in the order of the names.
+  void add_field(const char* name, nb::handle value) { add({nullptr, name, 0}, value); }
 
   // The parts that have no stable form, in order.
   std::vector<nb::object> unstable;
@@ -118,9 +136,20 @@ class Writer {
   }
 
   void add_fields(const Path* parent, nb::handle map) {
-    // A copy, because Python code runs meanwhile and may change the dict.
-    const auto fields = nb::borrow<nb::dict>(own(PyDict_Copy(map.ptr())));
-    for (const auto& [name, value] : fields) add({parent, nb::borrow<nb::str>(name).c_str(), 0}, value);
+    // Held, because Python code runs meanwhile and may change the dict. In the order of their names, which the builder
+    // would give them anyway, so that `unstable` is in the order of the marks in the bytes.
+    struct Field {
+      const char* text;
+      nb::object name, value;
+    };
+    std::vector<Field> fields;
+    fields.reserve(nb::len(map));
+    for (const auto& [name, value] : nb::borrow<nb::dict>(map)) {
+      fields.push_back({nb::borrow<nb::str>(name).c_str(), nb::borrow(name), nb::borrow(value)});
+    }
+    std::sort(fields.begin(), fields.end(),
+              [](const Field& a, const Field& b) { return std::strcmp(a.text, b.text) < 0; });
+    for (const Field& field : fields) add({parent, field.text, 0}, field.value);
   }
 
   // Orders the members of a set by their bytes, or the items of a dict by those of their keys.
@@ -134,7 +163,7 @@ class Writer {
       kiln_key_reset(builder.get());
       Writer(builder.get(), forms_, Refuse::kNone)
           .add({&path, "<key>", 0}, PyDict_CheckExact(form.object.ptr()) ? PyTuple_GET_ITEM(item.ptr(), 0) : item);
-      ranks.emplace_back(finish(builder).first, index);
+      ranks.emplace_back(bytes_of(builder).first, index);
     }
     std::sort(ranks.begin(), ranks.end());
     nb::list sorted;
@@ -180,7 +209,7 @@ nb::tuple split_key(nb::handle object, nb::handle function) {
   Forms forms(object, function);
   Writer writer(builder.get(), forms, Writer::Refuse::kNone);
   writer.add_root(object);
-  const auto [bytes, kind] = finish(builder);
+  const auto [bytes, kind] = bytes_of(builder);
   nb::list rest;
   for (const nb::object& part : writer.unstable) rest.append(part);
   if (kind != KILN_KEY_BUILT) rest.append(object);  // The bytes of a tensor's state mean nothing to another process.
@@ -197,17 +226,49 @@ Key::Key(nb::handle object, Held& keeper, bool for_store) {
     size = static_cast<size_t>(PyBytes_GET_SIZE(object.ptr()));
     return;
   }
+  if (nb::isinstance<BuiltKey>(object) && nb::inst_ready(object)) {
+    const BuiltKey& built = *nb::inst_ptr<BuiltKey>(object);
+    data = built.bytes.data();
+    size = built.bytes.size();
+    kind = built.kind;
+    return;
+  }
   builder_ = new_builder();
   Forms forms(object);
   Writer writer(builder_.get(), forms, for_store ? Writer::Refuse::kAll : Writer::Refuse::kUnhashable);
   writer.add_root(object);
+  finish(writer.unstable, keeper);
+}
+
+Key::Key(nb::handle fields, const std::vector<Name>& names, const nb::tuple& values, Held& keeper)
+    : builder_(new_builder()) {
+  Forms forms(values);
+  Writer writer(builder_.get(), forms, Writer::Refuse::kUnhashable);
+  auto next = names.begin();
+  const auto add_values_before = [&](const char* name) {
+    for (; next != names.end() && (name == nullptr || std::strcmp(next->text, name) < 0); ++next) {
+      writer.add_field(next->text, values[next->position]);
+    }
+  };
+  for (const auto& [name, value] : nb::borrow<nb::dict>(fields)) {
+    const char* const text = nb::borrow<nb::str>(name).c_str();
+    add_values_before(text);
+    writer.add_field(text, value);
+  }
+  add_values_before(nullptr);
+  finish(writer.unstable, keeper);
+}
+
+void Key::finish(const std::vector<nb::object>& unstable, Held& keeper) {
   check(kiln_key_finish(builder_.get(), &data, &size, &kind));
-  if (writer.unstable.empty() || kind == KILN_KEY_UNCACHEABLE) return;
+  constexpr size_t kLarge = size_t{1} << 16U;
+  if (size < kLarge) builder_.get_deleter() = recycle;
+  if (unstable.empty() || kind == KILN_KEY_UNCACHEABLE) return;
 
   // The built key goes along, so that Python's equality, for which 1 is True, judges only the parts that need it.
   nb::list list;
   list.append(nb::bytes(data, size));
-  for (const nb::object& part : writer.unstable) {
+  for (const nb::object& part : unstable) {
     list.append(part.type());
     list.append(part);
   }
@@ -228,6 +289,11 @@ Key::Key(nb::handle object, Held& keeper, bool for_store) {
 }
 
 void bind_key(nb::module_& module) {
+  nb::class_<BuiltKey>(module, "BuiltKey").def("__init__", [](BuiltKey* self, nb::handle object) {
+    Held unused;
+    const Key key(object, unused, true);
+    new (self) BuiltKey{{static_cast<const char*>(key.data), key.size}, key.kind};
+  });
   module.def("split_key", split_key, nb::arg().none(), nb::arg());
 }
 

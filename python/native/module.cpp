@@ -24,8 +24,8 @@ void bind_errors(nb::module_& module) {
     module.attr(name.c_str()) = type;
     return type;
   };
-  const nb::object error =
-      add("Error", "The base of kilncache's exceptions. By itself, a bug that the library has caught.", PyExc_RuntimeError);
+  const nb::object error = add(
+      "Error", "The base of kilncache's exceptions. By itself, a bug that the library has caught.", PyExc_RuntimeError);
   add("BuildError", "The build that this call waited for failed, and so did another waiter's second try.", error);
   add("CycleError", "The wait could never end, because the build waits for the calling thread.",
       nb::make_tuple(error, nb::handle(PyExc_RecursionError)));

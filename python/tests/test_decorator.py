@@ -125,7 +125,11 @@ def test_a_closure_is_keyed_alike_in_every_process(tmp_path):
         kernel = make(set(sys.argv[2]))
         print(kernel(), kernel.cache.stats().store_hits)
     """
-    assert [run_python(code, tmp_path, names) for names in ("abc", "xy", "cba")] == ["b'a b c' 0", "b'x y' 0", "b'a b c' 1"]
+    assert [run_python(code, tmp_path, names) for names in ("abc", "xy", "cba")] == [
+        "b'a b c' 0",
+        "b'x y' 0",
+        "b'a b c' 1",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -197,7 +201,9 @@ def test_a_closure_without_a_stable_key_stays_in_memory_with_a_warning(kind, sto
     with pytest.warns(RuntimeWarning, match=rf"captures 'value', .* {kind.__name__} .*__kiln_key__") as caught:
         assert [function(b"a") for function in functions * 2] == [b"a", b"aa"] * 2
     assert caught[0].filename == __file__
-    assert [(function.cache.stats().hits, function.cache.stats().store_writes) for function in functions] == [(1, 0)] * 2
+    assert [(function.cache.stats().hits, function.cache.stats().store_writes) for function in functions] == [
+        (1, 0)
+    ] * 2
 
 
 @pytest.mark.filterwarnings("error")
@@ -219,7 +225,15 @@ async def stream():
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("wrap", [lambda x: x, lambda x: (1, {"a": [x]}), Repeater])
 @pytest.mark.parametrize(
-    "make", [lambda: (n for n in "a"), lambda: map(str, "a"), io.BytesIO, coroutine, stream, contextlib.contextmanager(lambda: (yield))]
+    "make",
+    [
+        lambda: (n for n in "a"),
+        lambda: map(str, "a"),
+        io.BytesIO,
+        coroutine,
+        stream,
+        contextlib.contextmanager(lambda: (yield)),
+    ],
 )
 def test_a_result_that_can_be_used_only_once_is_refused(make, wrap):
     kernel = cached(lambda: wrap(make()))

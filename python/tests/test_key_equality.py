@@ -200,3 +200,9 @@ def test_a_local_class_is_refused_by_a_store_and_named(stored):
     for part in kind, kind(1.0):
         with pytest.raises(TypeError, match=r"'scale' .* class local_dataclass.<locals>.Scale .* top of a module"):
             stored[0].get({"scale": part})
+
+
+def test_the_objects_in_a_dict_count_by_their_names_and_not_by_their_order():
+    first, second, cache = object(), object(), Cache()
+    assert_distinct([{"a": first, "b": second}, {"b": first, "a": second}], cache)
+    assert cache.get({"b": second, "a": first}) == b"0"

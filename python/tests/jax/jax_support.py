@@ -2,7 +2,6 @@
 
 import jax
 import numpy as np
-from jax._src import compiler
 from jax.experimental import io_callback
 
 VERSION = jax.__version_info__[:3]
