@@ -93,14 +93,14 @@ clean:
 
 # ---- Benchmarks: in release, and one at a time, so that none competes with another ----
 
-CPP_BENCHES := $(addprefix bench-,eviction memory store trie fingerprint)
+CPP_BENCHES := $(addprefix bench-,dispatch eviction memory store trie fingerprint)
 BENCH_BUILD = $(BUILD)-bench
 CONFIGURE_BENCH = $(CONFIGURE) -B $(BENCH_BUILD) -DKILN_CARGO_PROFILE=release -DCMAKE_BUILD_TYPE=Release \
 	-DKILN_BUILD_BENCHES=ON -Wno-unused-cli $(CMAKE_FLAGS)
 BENCH_PYTHON = PYTHONPATH="$(abspath $(BENCH_BUILD))/site" $(VENV)/bin/python
-.PHONY: bench-hit $(CPP_BENCHES) bench-python bench-remote bench-package chart peers
+.PHONY: bench-python-hits bench-hit $(CPP_BENCHES) bench-python bench-remote bench-package chart peers
 
-bench: bench-hit $(CPP_BENCHES) bench-python bench-remote
+bench: bench-dispatch bench-python-hits bench-hit $(CPP_BENCHES) bench-python bench-remote
 
 bench-hit: tools torch peers
 	$(CONFIGURE_BENCH) -DKILN_TORCH_DIR="$(TORCH)" -DKILN_PEERS_DIR="$(DEPS)/peers"
@@ -112,9 +112,13 @@ $(CPP_BENCHES): bench-%: tools
 	$(COMPILE) $(BENCH_BUILD) -j $(JOBS) --target bench_$*
 	$(BENCH_BUILD)/benches/bench_$* $(BENCH_ARGS)
 
-bench-python: bench-package
-	$(BENCH_PYTHON) benches/weakref_lru_cache.py
+bench-python: bench-python-hits
 	$(BENCH_PYTHON) benches/jax_cache.py
+
+bench-python-hits: bench-package $(VENV)/.bench $(DEPS)/torchref/.stamp
+	$(BENCH_PYTHON) benches/cached.py
+	PYTHONPATH="$(abspath $(BENCH_BUILD))/site:$(DEPS)/torchref" $(TORCH)/bin/python benches/forward_cache.py
+	$(BENCH_PYTHON) benches/weakref_lru_cache.py
 
 bench-remote: bench-package servers
 	$(BENCH_PYTHON) benches/remote.py
@@ -283,7 +287,7 @@ $(VENV)/.stamp:
 	$(PYTHON) -m venv $(VENV)
 	touch $@
 
-$(addprefix $(VENV)/.,abi jax lint python remote tools): $(VENV)/.%: scripts/requirements/%.txt $(VENV)/.stamp
+$(addprefix $(VENV)/.,abi bench jax lint python remote tools): $(VENV)/.%: scripts/requirements/%.txt $(VENV)/.stamp
 	$(VENV)/bin/python $(PIP_INSTALL) -r $<
 	touch $@
 

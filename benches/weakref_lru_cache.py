@@ -1,22 +1,16 @@
-"""Times a hit of kilncache.weakref_lru_cache against jaxlib's, with the same arguments and context function.
-
-As in harness.hpp, the two take turns in many short rounds, and a ratio is the median of the ratios within a round.
-"""
+"""Times a hit of kilncache.weakref_lru_cache against jaxlib's, with the same arguments and context function."""
 
 import itertools
-import statistics
-import time
 import timeit
 from collections.abc import Callable
 from typing import Any
 
 from jaxlib.weakref_lru_cache import weakref_lru_cache as jaxlib_cache
+from rounds import compare, heading, timer
 
 import kilncache
 
-ROUNDS = 101
 CALLS = 4000
-TARGET = 1.0
 
 # A name, the call, and the number of weak keys.
 WORKLOADS = [
@@ -52,21 +46,17 @@ def warm_timer(make: Callable[..., Any], call: str, num_weakrefs: int) -> tuple[
         "next_key": itertools.cycle([Plain() for _ in range(1000)]).__next__,
     }
     timeit.timeit(call.replace("named[1]", "named[0]"), number=CALLS, globals=names)
-    return cache, timeit.Timer(call, timer=time.thread_time, globals=names)
+    return cache, timer(call, **names)
 
 
 def main() -> None:
-    print(f"{'weakref_lru_cache, ns a hit':<30}{'kilncache':>10}{'jaxlib':>10}{'ratio':>8}")
+    heading("A hit of weakref_lru_cache", "jaxlib")
     for name, call, num_weakrefs in WORKLOADS:
         peers = [warm_timer(make, call, num_weakrefs) for make in (kilncache.weakref_lru_cache, jaxlib_cache)]
         misses = [cache.cache_info().misses for cache, _ in peers]
-        rounds = [[timer.timeit(CALLS) / CALLS * 1e9 for _, timer in peers] for _ in range(ROUNDS)]
+        compare(name, *(each for _, each in peers), calls=CALLS, most=1)
         if misses != [cache.cache_info().misses for cache, _ in peers]:
             raise RuntimeError(f"{name}: a timed call missed")
-        ours, theirs = (statistics.median(times) for times in zip(*rounds, strict=True))
-        ratio = statistics.median(theirs / ours for ours, theirs in rounds)
-        verdict = "met" if ratio >= TARGET else "MISSED"
-        print(f"{name:<30}{ours:>10.0f}{theirs:>10.0f}{ratio:>7.2f}x  at least {TARGET}x: {verdict}")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,45 @@
+"""Times a hit of @kilncache.cached against cachetools' LRU cache, without a lock."""
+
+from collections.abc import Callable
+from typing import Any
+
+import cachetools
+from rounds import compare, heading, timer
+
+import kilncache
+
+
+def square(size: int) -> object:
+    return object()
+
+
+def kernel(size: int, dtype: str, shape: tuple[int, ...], *, level: int = 2) -> object:
+    return object()
+
+
+def closure(scale: int) -> Callable[[int], object]:
+    def scaled(size: int) -> object:
+        return [size * scale]
+
+    return scaled
+
+
+WORKLOADS: list[tuple[str, Callable[..., Any], str, float | None]] = [
+    ("1 argument", square, "f(8)", 1.25),
+    ("3 arguments and a default", kernel, "f(8, 'f32', (8, 128))", 1.25),
+    ("1 argument and 3 keywords", kernel, "f(8, dtype='f32', shape=(8, 128), level=3)", 1.25),
+    ("1 argument and a closure", closure(2), "f(8)", None),
+]
+
+
+def main() -> None:
+    heading("A hit of @cached", "cachetools")
+    for name, function, call, most in WORKLOADS:
+        peers = kilncache.cached(function), cachetools.cached(cachetools.LRUCache(2048))(function)
+        if any(eval(call, {"f": peer}) is not eval(call, {"f": peer}) for peer in peers):
+            raise RuntimeError(f"{name}: a second call missed")
+        compare(name, *(timer(call, f=peer) for peer in peers), calls=3000, most=most)
+
+
+if __name__ == "__main__":
+    main()
