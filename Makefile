@@ -40,6 +40,7 @@ WITH_NODE = PATH="$$PATH:$(DEPS)/node/bin"
 CONFIGURE = $(VENV)/bin/cmake -S . -G Ninja --log-level=WARNING -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
 	-DKILN_CARGO_TARGET_DIR="$(CARGO_DIR)" -DKILN_XLA_DIR="$(DEPS)/xla" \
 	-DKILN_CARGO_PROFILE=dev -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS_DEBUG="-O1 -g1" -DCMAKE_CXX_FLAGS_DEBUG="-O1 -g1"
+WITH_EXAMPLES = -DKILN_BUILD_TESTS=ON -DKILN_BUILD_EXAMPLES=ON -DCMAKE_PREFIX_PATH="$(DEPS)/libraries"
 COMPILE = $(VENV)/bin/cmake --build
 CTEST = $(VENV)/bin/ctest --output-on-failure --no-tests=error --timeout 300 -j $(JOBS) --test-dir
 WITH_PACKAGE = PYTHONPATH="$(abspath $(BUILD))-python/site"
@@ -52,9 +53,9 @@ IN_PARALLEL := --numprocesses 4 --dist loadfile
 .PHONY: build configure demo bench fuzz header lint format clean tools lint-tools packaging-tools xla jax torch \
 	test test-rust test-loom test-cpp test-docs test-packaging test-asan test-all test-libtorch test-ffi
 .PHONY: python configure-python python-tools test-python test-cli test-jax
-.PHONY: test-torch test-gt4py test-remote servers test-tsan test-soak soak soak-worker
+.PHONY: test-torch test-gt4py test-remote servers libraries test-tsan test-soak soak soak-worker
 OLDER_JAX_TESTS := $(addprefix test-jax-,$(OLDER_JAX))
-.PHONY: test-layers test-wide test-release test-torchref test-jax-newest $(OLDER_JAX_TESTS) git-install
+.PHONY: test-layers test-old-reader test-wide test-release test-torchref test-jax-newest $(OLDER_JAX_TESTS) git-install
 .PHONY: dist test-abi abi-baseline library build-asan build-tsan
 
 # ---- Building ----
@@ -62,8 +63,8 @@ OLDER_JAX_TESTS := $(addprefix test-jax-,$(OLDER_JAX))
 build: configure
 	$(COMPILE) $(BUILD) -j $(JOBS)
 
-configure: tools xla
-	$(CONFIGURE) -B $(BUILD) -DKILN_BUILD_TESTS=ON -DKILN_BUILD_EXAMPLES=ON $(CMAKE_FLAGS)
+configure: tools xla libraries
+	$(CONFIGURE) -B $(BUILD) $(WITH_EXAMPLES) $(CMAKE_FLAGS)
 
 library: configure
 	$(COMPILE) $(BUILD) --target kilncache_cargo
@@ -98,9 +99,9 @@ BENCH_BUILD = $(BUILD)-bench
 CONFIGURE_BENCH = $(CONFIGURE) -B $(BENCH_BUILD) -DKILN_CARGO_PROFILE=release -DCMAKE_BUILD_TYPE=Release \
 	-DKILN_BUILD_BENCHES=ON -Wno-unused-cli $(CMAKE_FLAGS)
 BENCH_PYTHON = PYTHONPATH="$(abspath $(BENCH_BUILD))/site" $(VENV)/bin/python
-.PHONY: bench-python-hits bench-hit $(CPP_BENCHES) bench-python bench-remote bench-package chart peers
+.PHONY: bench-python-hits bench-hit $(CPP_BENCHES) bench-python bench-remote bench-background bench-package chart peers
 
-bench: bench-dispatch bench-python-hits bench-hit $(CPP_BENCHES) bench-python bench-remote
+bench: bench-dispatch bench-python-hits bench-hit $(CPP_BENCHES) bench-python bench-remote bench-background
 
 bench-hit: tools torch peers
 	$(CONFIGURE_BENCH) -DKILN_TORCH_DIR="$(TORCH)" -DKILN_PEERS_DIR="$(DEPS)/peers"
@@ -123,6 +124,9 @@ bench-python-hits: bench-package $(VENV)/.bench $(DEPS)/torchref/.stamp
 bench-remote: bench-package servers
 	$(BENCH_PYTHON) benches/remote.py
 
+bench-background: bench-package servers
+	$(BENCH_PYTHON) benches/background.py
+
 bench-package: tools python-tools jax
 	$(CONFIGURE_BENCH) -DKILN_BUILD_PYTHON=ON -DPython_EXECUTABLE="$(VENV)/bin/python"
 	$(COMPILE) $(BENCH_BUILD) -j $(JOBS) --target kilncache_python
@@ -139,7 +143,7 @@ test: test-rust test-layers test-loom test-cpp test-abi test-release test-python
 test-all: test test-jax-newest test-libtorch test-ffi test-torch test-gt4py test-remote test-soak
 
 # Each supported version of a framework. Too slow for every change.
-test-wide: test-jax test-jax-newest $(OLDER_JAX_TESTS) test-torchref
+test-wide: test-jax test-jax-newest $(OLDER_JAX_TESTS) test-torchref test-old-reader
 
 test-rust:
 	cargo test --locked
@@ -154,7 +158,11 @@ test-abi: library $(VENV)/.abi
 	KILN_BUILD_DIR="$(BUILD)" $(VENV)/bin/python -m unittest discover -v -s tests/abi
 
 test-release: library python
-	KILN_BUILD_DIR="$(BUILD)" $(PYTEST) tests/release
+	KILN_BUILD_DIR="$(BUILD)" $(PYTEST) tests/release/test_release.py
+
+# Builds release 0.1.0 from the repository's history.
+test-old-reader: python
+	$(PYTEST) tests/release/test_old_reader.py
 
 # The folders under python/tests have large dependencies, and targets of their own.
 test-python: python jax
@@ -213,9 +221,8 @@ test-asan: build-asan
 test-tsan: build-tsan
 	TSAN_OPTIONS=halt_on_error=1 $(CTEST) $(BUILD)-tsan -E 'of_64_mib|a_million_|over_100000_|a_hit_allocates_nothing'
 
-test-libtorch: tools xla torch
-	$(CONFIGURE) -B $(BUILD)-torch -DKILN_BUILD_TESTS=ON -DKILN_BUILD_EXAMPLES=ON -DKILN_TORCH_DIR="$(TORCH)" \
-		$(CMAKE_FLAGS)
+test-libtorch: tools xla libraries torch
+	$(CONFIGURE) -B $(BUILD)-torch $(WITH_EXAMPLES) -DKILN_TORCH_DIR="$(TORCH)" $(CMAKE_FLAGS)
 	$(COMPILE) $(BUILD)-torch -j $(JOBS) --target libtorch_example
 	$(CTEST) $(BUILD)-torch/examples/libtorch
 
@@ -281,6 +288,7 @@ xla: $(DEPS)/xla/.stamp
 jax: $(VENV)/.jax
 torch: $(TORCH)/.stamp
 servers: $(DEPS)/servers/.stamp
+libraries: $(DEPS)/libraries/.stamp
 peers: $(DEPS)/peers/.stamp
 
 $(VENV)/.stamp:
@@ -343,6 +351,10 @@ $(DEPS)/node/.stamp:
 
 $(DEPS)/servers/.stamp:
 	$(call CONDA_CREATE,valkey-server=9.1.0 seaweedfs=4.18 openssl=3.6.5)
+
+# For the examples.
+$(DEPS)/libraries/.stamp:
+	$(call CONDA_CREATE,libsqlite=3 llvmdev=19.1.7 zlib zstd)
 
 $(DEPS)/peers/.stamp:
 	$(call CONDA_CREATE,rocksdb=11.8 tbb-devel=2023.1)

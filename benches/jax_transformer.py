@@ -33,8 +33,8 @@ def train_step(parameters: Any, tokens: Any) -> Any:
     return jax.tree.map(lambda parameter, gradient: parameter - 0.1 * gradient, parameters, gradients), loss
 
 
-def train(layers: int) -> float:
-    """The loss of a second step, which depends on all of the first. NumPy makes the inputs, so JAX compiles once."""
+def example_inputs(layers: int) -> tuple[Any, Any]:
+    """NumPy makes them, so that JAX compiles nothing but the step."""
     random = np.random.default_rng(0)
 
     def matrix(rows: int, columns: int) -> Any:
@@ -45,7 +45,12 @@ def train(layers: int) -> float:
         "embedding": matrix(VOCABULARY, WIDTH),
         "layers": [{name: matrix(*shape) for name, shape in shapes.items()} for _ in range(layers)],
     }
-    tokens = random.integers(VOCABULARY, size=(BATCH, LENGTH + 1), dtype=np.int32)
+    return parameters, random.integers(VOCABULARY, size=(BATCH, LENGTH + 1), dtype=np.int32)
+
+
+def train(layers: int) -> float:
+    """The loss of a second step, which depends on all of the first."""
+    parameters, tokens = example_inputs(layers)
     step = jax.jit(train_step)
     for _ in range(2):
         parameters, loss = step(parameters, tokens)

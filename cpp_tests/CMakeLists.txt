@@ -71,6 +71,7 @@ if(NOT KILN_SANITIZE)
 endif()
 
 add_subdirectory(stores)
+add_subdirectory(background)
 add_subdirectory(explain)
 add_subdirectory(faces)
 add_subdirectory(keys)

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 #[derive(Default)]
 pub struct Counter(AtomicU64);
@@ -16,6 +17,13 @@ impl Counter {
 
     pub fn add(&self, amount: u64) {
         _ = self.0.fetch_update(Relaxed, Relaxed, |sum| Some(sum.saturating_add(amount)));
+    }
+
+    /// Adds the nanoseconds that `body` takes.
+    pub fn time<R>(&self, body: impl FnOnce() -> R) -> R {
+        let (started, result) = (Instant::now(), body());
+        self.add(started.elapsed().as_nanos() as u64);
+        result
     }
 
     pub fn get(&self) -> u64 {

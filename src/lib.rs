@@ -37,6 +37,8 @@ mod store;
 
 mod key;
 
+mod workers;
+
 pub mod log;
 
 pub mod settings;
@@ -44,6 +46,8 @@ pub mod settings;
 mod deadline;
 
 mod counter;
+
+mod metrics;
 
 #[allow(unsafe_code)]
 mod sys;
@@ -53,17 +57,19 @@ mod error;
 mod text;
 
 pub use cache::{
-    Acquired, Cache, Event, EventHandler, Format, Mode, Options, Owner, OwnerId, Reason, Request, Resident, Stats,
+    Acquired, Cache, Event, EventHandler, Format, Job, Mode, Options, Owner, OwnerId, Reason, Request, Resident, Stats,
     Ticket, UNLIMITED, Value, ValueType,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use key::{Field, Fingerprint, HostKey, Key, KeyBuilder, KeyKind, MAX_KEY_SIZE, Scalar, Tensor, TensorState};
 pub use memory::{Policy, Ref};
+pub use store::{HostStore, Payload, Store, StoreOptions};
 #[doc(hidden)] // For tests and fuzzers.
-pub use store::format;
-pub use store::{Payload, Store, StoreOptions};
+pub use store::{compression, format};
 pub use sys::compat;
+pub use tiers::StoreStats;
 pub use trie::{Cursor, Trie, TrieOptions, TrieStats};
+pub use workers::{Executor, Task};
 
 /// For the `kilncache` command. It may change in any release.
 #[doc(hidden)]

@@ -45,3 +45,12 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
     humantime::parse_duration(&clean_word(text.as_bytes()))
         .map_err(|_| Error::invalid("expected a time with its unit, such as 500ms, 90s, 36h or 7d"))
 }
+
+/// On or off, in any of the usual words. A setting that is only named is on.
+pub(crate) fn parse_flag(text: &str) -> Option<bool> {
+    match clean_word(text.as_bytes()).as_str() {
+        "" | "1" | "on" | "true" | "yes" => Some(true),
+        "0" | "off" | "false" | "no" => Some(false),
+        _ => None,
+    }
+}

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use fastrand::Rng;
 use kilncache::format::{self, Flaw, Header};
-use kilncache::{Cache, Options, Payload, Request, Result, Store, StoreOptions, ValueType};
+use kilncache::{Cache, Options, Payload, Request, Result, Store, StoreOptions, ValueType, compression};
 
 struct Sample {
     name: &'static str,
@@ -19,7 +19,7 @@ const V1: [Sample; 4] = [
     Sample { name: "kernels", key: b"empty payload", payload: b"" },
     Sample { name: "noyaux-é-窯", key: b"\0\xff", payload: b"under a name that is not ASCII" },
 ];
-const V1_COMPAT: &str = "sample-compiler 1.0";
+const COMPAT: &str = "sample-compiler 1.0";
 
 struct Verbatim;
 
@@ -38,8 +38,8 @@ impl ValueType<Vec<u8>> for Verbatim {
     }
 }
 
-fn load_v1(name: &str, compat: &str, key: &[u8]) -> Option<Vec<u8>> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples/v1");
+fn load(folder: &str, name: &str, compat: &str, key: &[u8]) -> Option<Vec<u8>> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples").join(folder);
     let mut store_options = StoreOptions::default();
     store_options.read_only = true;
     let mut options = Options::default();
@@ -53,15 +53,20 @@ fn load_v1(name: &str, compat: &str, key: &[u8]) -> Option<Vec<u8>> {
 #[test]
 fn the_samples_of_format_1_load() {
     for Sample { name, key, payload } in V1 {
-        assert_eq!(load_v1(name, V1_COMPAT, key).as_deref(), Some(payload), "{name}, {key:?}");
+        assert_eq!(load("v1", name, COMPAT, key).as_deref(), Some(payload), "{name}, {key:?}");
     }
+}
+
+#[test]
+fn the_sample_of_format_2_loads() {
+    assert_eq!(load("v2", "kernels", COMPAT, b"add f32[8]"), Some(b"machine code\0".repeat(1000)));
 }
 
 #[test]
 fn a_sample_is_a_miss_under_another_name_or_compat() {
     for Sample { name, key, .. } in V1 {
-        assert_eq!(load_v1("another name", V1_COMPAT, key), None);
-        assert_eq!(load_v1(name, "another compat", key), None);
+        assert_eq!(load("v1", "another name", COMPAT, key), None);
+        assert_eq!(load("v1", name, "another compat", key), None);
     }
 }
 
@@ -160,8 +165,41 @@ fn a_wrong_size_is_damage_even_under_a_right_checksum() {
 #[test]
 fn a_newer_format_is_told_from_damage() {
     for_random_entries(100, |rng, entry, _, _| {
-        let version = rng.u32(2..);
+        let version = rng.u32(3..);
         let newer = [&entry[..8], &version.to_le_bytes(), &(!version).to_le_bytes(), &random_bytes(rng, 200)].concat();
         assert_eq!(format::parse(&newer, &[]), Err(Flaw::Newer), "format {version}");
     });
+}
+
+fn compressed_entry() -> Vec<u8> {
+    let header = Header { name: "n", compat: "c", producer: "p", key: "key".into(), build_ns: 1, created_ns: 2 };
+    let plain = [format::begin(&header).unwrap(), b"machine code".repeat(1000)].concat();
+    let mut entry = compression::compress(&plain).unwrap();
+    format::seal(&mut entry, None);
+    entry
+}
+
+#[test]
+fn a_compressed_entry_cannot_pass_for_a_plain_one() {
+    let mut entry = compressed_entry();
+    assert!(format::parse(&entry, &[]).is_ok());
+    entry[8..16].copy_from_slice(&[1u32.to_le_bytes(), (!1u32).to_le_bytes()].concat());
+    assert!(is_damaged(&entry));
+}
+
+#[test]
+fn a_frame_that_states_a_false_size_is_damage() {
+    let entry = compressed_entry();
+    let header = &entry[..format::payload_start(&entry) as usize];
+    // A frame of one segment with a size of 8 bytes, and one block that repeats a byte 100 times.
+    let frame =
+        |size: u64| [&[0x28, 0xb5, 0x2f, 0xfd, 0xe0], &size.to_le_bytes()[..], &[0x23, 0x03, 0x00, b'x']].concat();
+    let unpack = |size| compression::decompress(&[header, &frame(size)].concat()).unwrap();
+    assert!(unpack(100).unwrap().ends_with(&[b'x'; 100]));
+    for size in [0, 99, 101] {
+        assert_eq!(unpack(size), Err(Flaw::Damaged("its payload does not unpack")));
+    }
+    for size in [1 << 20, 3 << 30, u64::MAX - 2, u64::MAX] {
+        assert!(matches!(unpack(size), Err(Flaw::Damaged(why)) if why.contains("over the limit")), "{size}");
+    }
 }

@@ -100,5 +100,5 @@ TEST(clearing_the_counters_clears_the_entries_hits) {
 
 TEST(an_unknown_format_is_refused) {
   const Host host(identity());
-  CHECK_CONTAINS(refusal_of([&] { static_cast<void>(host.cache.report(2)); }), "format");
+  CHECK_CONTAINS(refusal_of([&] { static_cast<void>(host.cache.report(99)); }), "format");
 }

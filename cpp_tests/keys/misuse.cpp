@@ -160,13 +160,13 @@ TEST(listings_reports_handlers_and_modes_check_their_arguments) {
   CHECK(refused(kiln_cache_list(f.cache.handle(), nullptr, nullptr, nullptr), "visit"));
   kiln_bytes* text = nullptr;
   CHECK(refused(kiln_cache_report(nullptr, KILN_FORMAT_TEXT, 0, &text), "cache"));
-  CHECK(refused(kiln_cache_report(f.cache.handle(), 2, 0, &text), "format 2"));
+  CHECK(refused(kiln_cache_report(f.cache.handle(), 99, 0, &text), "format 99"));
   CHECK(refused(kiln_cache_report(f.cache.handle(), KILN_FORMAT_TEXT, 0, nullptr), "out"));
   int frees = 0;
   const auto count = [](void* context) { ++*static_cast<int*>(context); };
   CHECK(refused(kiln_cache_set_event_handler(nullptr, [](void*, const kiln_event*) {}, &frees, count), "cache"));
   CHECK_EQ(frees, 1);
   kiln::Options options;
-  options.mode = 3;
+  options.mode = 99;
   CHECK_CONTAINS(error_of([&] { const Cache cache(options); }).what(), "mode");
 }

@@ -42,7 +42,7 @@ Sandbox::Sandbox() : path(fs::temp_directory_path() / "kilncache-XXXXXX") {
   fs::current_path(path);
   fs::create_directory("home");
   setenv("HOME", (path + "/home").c_str(), 1);
-  for (const char* name : {"KILN_STORE", "KILN_SECRET", "KILN_LOG", "XDG_CACHE_HOME"}) {
+  for (const char* name : {"KILN_STORE", "KILN_REMOTE", "KILN_MAX_SIZE", "KILN_SECRET", "KILN_LOG", "XDG_CACHE_HOME"}) {
     unsetenv(name);
   }
 }

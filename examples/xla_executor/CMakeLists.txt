@@ -20,6 +20,8 @@ add_custom_target(demo
   COMMAND xla_executor "${plugin}"
   COMMAND "${CMAKE_COMMAND}" -E echo
   COMMAND xla_executor --processes 4 "${plugin}"
+  COMMAND "${CMAKE_COMMAND}" -E echo
+  COMMAND xla_executor --never-block "${plugin}"
   USES_TERMINAL)
 
 if(KILN_BUILD_TESTS)
@@ -28,6 +30,9 @@ if(KILN_BUILD_TESTS)
   add_test(NAME example.xla.explains_a_changed_batch_size COMMAND xla_executor --steps 1 --no-baseline "${plugin}")
   set_tests_properties(example.xla.explains_a_changed_batch_size PROPERTIES
     PASS_REGULAR_EXPRESSION "args.0..shape: .1,32. -> .8,32.")
+  add_test(NAME example.xla.steps_eagerly_while_it_compiles COMMAND xla_executor --never-block "${plugin}")
+  set_tests_properties(example.xla.steps_eagerly_while_it_compiles PROPERTIES
+    PASS_REGULAR_EXPRESSION "batch 128 +[1-9].*compiled exactly once")
   add_test(NAME example.xla.takes_inputs_from_a_signature
            COMMAND xla_executor --steps 1 "${plugin}" "${programs}/mixed_types.mlir")
   add_test(NAME example.xla.reports_the_compilers_error COMMAND xla_executor "${plugin}" "${programs}/invalid.mlir")

@@ -1,6 +1,7 @@
 #include "executor.hpp"
 
 #include <cstdlib>
+#include <kilncache/async.hpp>
 #include <memory>
 #include <stdexcept>
 #include <string_view>
@@ -80,6 +81,14 @@ Tensors Executor::run(const std::string& stablehlo, const Tensors& inputs) {
     cache_.reject(executable);
   }
   return client_.execute(*find_or_compile(key, stablehlo), inputs);
+}
+
+Tensors Executor::run_without_blocking(const std::string& stablehlo, const Tensors& inputs,
+                                       const std::function<Tensors(const Tensors&)>& eager) {
+  // The builder outlives this call, so it has its own copy of the program.
+  const auto build = [this, stablehlo] { return compile(stablehlo); };
+  const kiln::Ref<pjrt::Executable> executable = kiln::try_get_or_create(cache_, make_key(stablehlo, inputs), build);
+  return executable ? client_.execute(*executable, inputs) : eager(inputs);
 }
 
 kiln::Ref<pjrt::Executable> Executor::find_or_compile(const kiln::Key& key, const std::string& stablehlo) {

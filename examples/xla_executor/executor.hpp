@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <kilncache.hpp>
 #include <map>
 #include <mutex>
@@ -30,6 +31,9 @@ class Executor {
   Executor(const pjrt::Client& client, Caching caching, const std::optional<std::string>& store = {});
 
   Tensors run(const std::string& stablehlo, const Tensors& inputs);
+  /// Never waits for a store or the compiler. Until the executable is there, `eager` computes the result.
+  Tensors run_without_blocking(const std::string& stablehlo, const Tensors& inputs,
+                               const std::function<Tensors(const Tensors&)>& eager);
 
   /// How often each program went to the compiler. Counted apart from the cache, so that it can check the cache.
   [[nodiscard]] std::map<std::string, std::size_t> compiles() const;
@@ -43,10 +47,11 @@ class Executor {
 
   const pjrt::Client& client_;
   Caching caching_;
-  kiln::Cache<pjrt::Executable> cache_;
   mutable std::mutex records_mutex_;
   std::map<std::string, std::size_t> compiles_;
   std::vector<std::string> explanations_;
+  /// Last, so that its destructor waits for compiles in the background while they can still use the rest.
+  kiln::Cache<pjrt::Executable> cache_;
 };
 
 }  // namespace demo

@@ -1,4 +1,5 @@
 // Runs StableHLO programs on a PJRT plugin from many threads or processes, through the cache. See docs/xla.md.
+#include <algorithm>
 #include <chrono>
 #include <cinttypes>
 #include <cstdio>
@@ -24,7 +25,7 @@ namespace {
 
 constexpr const char* kUsage =
     "usage: xla_executor [--threads N] [--steps N] [--no-baseline] [--store LOCATION] [--processes N]\n"
-    "                    PLUGIN.so [PROGRAM.mlir...]";
+    "                    [--never-block] PLUGIN.so [PROGRAM.mlir...]";
 constexpr std::size_t kBatchSizes[] = {1, 8, 32, 128};
 
 struct Arguments {
@@ -32,6 +33,7 @@ struct Arguments {
   std::size_t steps = 3;
   std::size_t processes = 0;
   bool baseline = true;
+  bool never_block = false;
   bool help = false;
   std::optional<std::string> store;
   std::string plugin;
@@ -68,6 +70,8 @@ Arguments parse(int argc, char** argv) {
       arguments.processes = parse_count(word, value());
     } else if (word == "--store") {
       arguments.store = value();
+    } else if (word == "--never-block") {
+      arguments.never_block = true;
     } else if (word == "--no-baseline") {
       arguments.baseline = false;
     } else if (word == "--help" || word == "-h") {
@@ -82,6 +86,8 @@ Arguments parse(int argc, char** argv) {
   }
   if (arguments.plugin.empty() && !arguments.help)
     throw std::invalid_argument(std::string("no plugin given\n") + kUsage);
+  if (arguments.never_block && (!arguments.files.empty() || arguments.processes > 0))
+    throw std::invalid_argument("--never-block runs the built-in model, which has an eager path, in one process");
   return arguments;
 }
 
@@ -199,6 +205,35 @@ void run_threads(const Arguments& arguments) {
               reference(arguments));
 }
 
+// Steps go on, in plain C++, while each program is loaded or compiled in the background.
+void run_without_blocking(const Arguments& arguments) {
+  const pjrt::Client client(arguments.plugin);
+  Executor executor(client, Caching::kOn, arguments.store);
+  std::printf("%-14s %12s %18s %22s\n", "", "eager steps", "longest step, ms", "compiled after, ms");
+  Counts compiles;
+  for (const Job& job : make_jobs(client, {})) {
+    using Clock = std::chrono::steady_clock;
+    const Clock::time_point start = Clock::now();
+    std::chrono::duration<double, std::milli> longest{};
+    std::size_t steps = 0;
+    std::size_t eager_steps = 0;
+    const auto eager = [&](const Tensors& inputs) { return ++eager_steps, model::evaluate(inputs); };
+    for (; steps == eager_steps; ++steps) {
+      if (executor.stats().build_failures > 0) throw std::runtime_error(job.name + ": the compile failed");
+      const Clock::time_point before = Clock::now();
+      if (!all_close(executor.run_without_blocking(job.stablehlo, job.inputs, eager), job.expected)) {
+        throw std::runtime_error(job.name + ": the result differs from the reference");
+      }
+      longest = std::max<decltype(longest)>(longest, Clock::now() - before);
+    }
+    const std::chrono::duration<double, std::milli> elapsed = Clock::now() - start;
+    std::printf("%-14s %12zu %18.2f %22.1f\n", job.name.c_str(), eager_steps, longest.count(), elapsed.count());
+    compiles.push_back(executor.compiles()[job.stablehlo]);
+  }
+  std::printf("\nNo step waited for the compiler, and each program was compiled %s.\n",
+              expect_one_compile_each({compiles}, arguments));
+}
+
 // The processes share nothing but the store.
 void run_processes(const Arguments& arguments) {
   std::optional<ScratchDirectory> scratch;
@@ -230,6 +265,8 @@ int main(int argc, char** argv) {
     const demo::Arguments arguments = demo::parse(argc, argv);
     if (arguments.help) {
       std::puts(demo::kUsage);
+    } else if (arguments.never_block) {
+      demo::run_without_blocking(arguments);
     } else {
       arguments.processes > 0 ? demo::run_processes(arguments) : demo::run_threads(arguments);
     }

@@ -1,8 +1,8 @@
-//! The entry parser never panics, and what it accepts can be written again and means the same.
+//! Parsing and unpacking an entry never panic, and what they accept can be written again and means the same.
 
 #![no_main]
 
-use kilncache::format;
+use kilncache::{compression, format};
 use twox_hash::XxHash3_128;
 
 // The offsets of docs/format.md.
@@ -14,6 +14,16 @@ const FIELDS: usize = 112;
 
 fn check(entry: &[u8]) {
     let Ok((header, offset)) = format::parse(entry, &[]) else { return };
+    if format::is_compressed(entry) {
+        if let Ok(Ok(mut plain)) = compression::decompress(entry) {
+            format::seal(&mut plain, None);
+            assert_eq!(format::parse(&plain, &[]).unwrap(), (header, offset));
+        }
+        return;
+    }
+    if let Some(compressed) = compression::compress(entry) {
+        assert_eq!(compression::decompress(&compressed).unwrap().unwrap(), entry);
+    }
     let mut rewritten = format::begin(&header).unwrap();
     assert_eq!(rewritten.len(), offset);
     rewritten.extend_from_slice(&entry[offset..]);

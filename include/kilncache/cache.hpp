@@ -3,6 +3,7 @@
 
 #include <kilncache.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <memory>
@@ -10,8 +11,10 @@
 #include <string>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "error.hpp"
+#include "executor.hpp"
 #include "hooks.hpp"
 #include "key_view.hpp"
 #include "observe.hpp"
@@ -39,6 +42,12 @@ struct Options {
   std::uint32_t mode = KILN_MODE_ON;
   /// A KILN_POLICY_* value: which entry makes way for a new one.
   std::uint32_t policy = KILN_POLICY_LRU;
+  /// If not 0, a build or a put leaves its upload to the background, while at most so many bytes wait there.
+  std::uint64_t write_behind_bytes = 0;
+  /// The most lookups that run in the background at once, and the most uploads; at least 1.
+  std::uint64_t max_threads = 8;
+  /// If this is empty, the cache starts threads of its own, once it has work for them.
+  Executor executor{};
 };
 
 inline namespace KILN_ERROR_MODE {
@@ -75,6 +84,10 @@ class Cache {
     raw.policy = options.policy;
     raw.mode = options.mode;
     raw.min_store_ns = detail::nanoseconds_of(options.min_store_time);
+    raw.write_behind_bytes = options.write_behind_bytes;
+    raw.max_threads = std::max<std::uint64_t>(options.max_threads, 1);
+    const kiln_executor executor = options.executor ? detail::raw_executor(options.executor) : kiln_executor{};
+    raw.executor = options.executor ? &executor : nullptr;
     kiln_cache* cache = nullptr;
     if (detail::check(kiln_cache_new(&raw, &cache)) == KILN_OK) {
       raw_.reset(cache);
@@ -89,6 +102,9 @@ class Cache {
   /// From now on a miss in memory reads `store`, after those attached before it, and new values are written to it.
   /// Needs Options::compat, Hooks::serialize and Hooks::deserialize. The Store object need not be kept.
   kiln_status attach(const Store& store) { return detail::check(kiln_cache_attach(handle(), store.handle())); }
+
+  /// Attaches $KILN_STORE, or else the user's cache directory, with the budget $KILN_MAX_SIZE, and then $KILN_REMOTE.
+  kiln_status attach_from_environment() { return detail::check(kiln_cache_attach_from_environment(handle())); }
 
   /// An owner for Request::owners. `max_entries`, at least 1, caps its own entries within the cache's one budget.
   [[nodiscard]] Owner new_owner(std::optional<std::uint64_t> max_entries = std::nullopt) {
@@ -123,6 +139,27 @@ class Cache {
       detail::Call call(key, request);
       return call.finish(kiln_cache_get(handle(), key.data, key.size, call.raw(), out));
     });
+  }
+
+  /// Starts to load the key from the stores into memory. Never blocks. async.hpp has the lookups that never block.
+  kiln_status prefetch(KeyView key) {
+    const Request request;
+    detail::Call call(key, request);
+    return call.finish(kiln_cache_get_or_start(handle(), key.data, key.size, call.raw(), nullptr, nullptr));
+  }
+
+  /// Prefetches the keys that were used by the last run that gave this name. flush() and the destructor store those of
+  /// this run. Call it once, after the stores are attached.
+  kiln_status prefetch_last_run(const std::string& name = {}) {
+    return detail::check(detail::has_nul(name) ? detail::refuse("the name contains a NUL byte")
+                                               : kiln_cache_prefetch_last_run(handle(), name.c_str()));
+  }
+
+  /// Waits until no lookup and no upload is left in the background. The destructor waits too, without a limit, but
+  /// first cancels the lookups that have not begun to build.
+  kiln_status flush(const Request& request = {}) {
+    detail::Call call("", request);
+    return call.finish(kiln_cache_flush(handle(), call.raw()));
   }
 
   /// Adds the value unless the key is cached, and returns whichever is cached now. Completes a build in flight.
@@ -164,6 +201,17 @@ class Cache {
     out.struct_size = sizeof out;
     detail::check(kiln_cache_stats(handle(), &out));
     return out;
+  }
+
+  /// In the order attached.
+  [[nodiscard]] std::vector<kiln_store_stats> store_stats() const {
+    std::vector<kiln_store_stats> all;
+    kiln_store_stats one{};
+    one.struct_size = sizeof one;
+    while (detail::check(kiln_cache_store_stats(handle(), all.size(), &one)) == KILN_OK) {
+      all.push_back(one);
+    }
+    return all;
   }
 
   /// Has `handler` told of each miss, with its reason, and of each mismatch. An empty one ends that.

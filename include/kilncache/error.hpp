@@ -10,6 +10,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "standard.hpp"
+
 // The two modes give one inline function two bodies. A namespace for each stops the linker from picking one body for
 // a program that has translation units of both kinds.
 #if defined(__cpp_exceptions) || defined(_CPPUNWIND)

@@ -47,7 +47,7 @@ struct Hooks {
   /// Needed to attach a store. If it returns false or throws, the value is cached but not stored.
   std::function<bool(const V&, Sink&)> serialize{};
   /// Needed to attach a store. The bytes have passed their checksum, and are borrowed for the call. If it returns null
-  /// or throws, the stored entry is rejected and the key is built again.
+  /// or throws, the key is built again, and that build replaces the stored entry.
   std::function<std::unique_ptr<V>(std::string_view bytes)> deserialize{};
   /// Compares a cached value with a fresh one in verify mode. If this is empty or throws, nothing is verified.
   std::function<bool(const V&, const V&)> equal{};

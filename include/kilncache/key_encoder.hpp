@@ -12,6 +12,8 @@
 #include <iterator>
 #include <string_view>
 
+#include "standard.hpp"
+
 namespace kiln::detail {
 
 /// A growing array that starts inside its object, and reports a lack of memory without an exception.

@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include "standard.hpp"
+
 namespace kiln {
 
 /// A key, borrowed for one call. A class becomes a key by converting to this.

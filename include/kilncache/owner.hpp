@@ -10,6 +10,8 @@
 #include <memory>
 #include <vector>
 
+#include "standard.hpp"
+
 namespace kiln {
 
 /// From Cache::new_owner. Make it a member of the object that entries depend on: they go when it does. It may outlive

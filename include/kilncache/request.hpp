@@ -61,6 +61,12 @@ class Call {
     return plain ? nullptr : &raw_;
   }
 
+  [[nodiscard]] kiln_request as_probe() const noexcept {
+    kiln_request probe = raw_;
+    probe.flags |= KILN_REQUEST_PROBE;
+    return probe;
+  }
+
   /// check(), except that an exception from the host's callback takes the place of the status it caused.
   [[nodiscard]] kiln_status finish(kiln_status status) const {
     if (thrown_) {

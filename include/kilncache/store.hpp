@@ -9,8 +9,10 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "error.hpp"
+#include "host_store.hpp"
 
 namespace kiln {
 
@@ -68,6 +70,16 @@ class Store {
     return store;
   }
 
+  /// A store of the host's callbacks. The options' budgets do not apply.
+  static Store from_host(HostStore host, const StoreOptions& options = {}) {
+    Store store;
+    store.make(options, [&](const kiln_store_options* raw, kiln_store** out) {
+      const kiln_store_type type = detail::store_type_of(std::move(host));
+      return kiln_store_new(&type, raw, out);
+    });
+    return store;
+  }
+
   /// False after a move, or if opening failed with -fno-exceptions. Attaching it then gives KILN_INVALID_ARGUMENT.
   explicit operator bool() const noexcept { return raw_ != nullptr; }
 
@@ -82,13 +94,18 @@ class Store {
   Store() = default;
 
   void open(const char* location, const StoreOptions& options) {
+    make(options, [&](const kiln_store_options* raw, kiln_store** out) { return kiln_store_open(location, raw, out); });
+  }
+
+  template <class Call>
+  void make(const StoreOptions& options, Call&& call) {
     if (options.secret && detail::has_nul(*options.secret)) {
       detail::check(detail::refuse("the secret contains a NUL byte: pass it in hexadecimal or base64"));
       return;
     }
     const kiln_store_options raw = detail::raw_options(options);
     kiln_store* store = nullptr;
-    detail::check(kiln_store_open(location, &raw, &store));
+    detail::check(call(&raw, &store));
     raw_.reset(store);
   }
 

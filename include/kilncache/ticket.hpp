@@ -33,6 +33,18 @@ inline std::uint64_t nanoseconds_of(std::chrono::nanoseconds duration) noexcept 
   return duration.count() > 0 ? static_cast<std::uint64_t>(duration.count()) : 0;
 }
 
+/// The outcome of a builder that returns a V or a std::unique_ptr<V>.
+template <class V, class Builder>
+std::unique_ptr<V> box(Builder&& builder) {
+  using Result = std::remove_cv_t<std::invoke_result_t<Builder>>;
+  if constexpr (!std::is_same_v<Result, std::remove_cv_t<V>> && std::is_convertible_v<Result, std::unique_ptr<V>>) {
+    return std::forward<Builder>(builder)();
+  } else {
+    // Not make_unique: the result is constructed in place, so V need not be movable.
+    return std::unique_ptr<V>(new V(std::forward<Builder>(builder)()));
+  }
+}
+
 }  // namespace detail
 
 inline namespace KILN_ERROR_MODE {
@@ -121,21 +133,10 @@ class Ticket {
   kiln_ticket* take() noexcept { return std::exchange(raw_, nullptr); }
 
   template <class Builder>
-  static std::unique_ptr<V> box(Builder&& builder) {
-    using Result = std::remove_cv_t<std::invoke_result_t<Builder>>;
-    if constexpr (!std::is_same_v<Result, std::remove_cv_t<V>> && std::is_convertible_v<Result, std::unique_ptr<V>>) {
-      return std::forward<Builder>(builder)();
-    } else {
-      // Not make_unique: the result is constructed in place, so V need not be movable.
-      return std::unique_ptr<V>(new V(std::forward<Builder>(builder)()));
-    }
-  }
-
-  template <class Builder>
   std::unique_ptr<V> run(Builder&& builder) {
 #if KILN_HAS_EXCEPTIONS
     try {
-      return box(std::forward<Builder>(builder));
+      return detail::box<V>(std::forward<Builder>(builder));
     } catch (const Error& error) {
       error.status() == KILN_CANCELLED ? abandon() : fail(error.what());
       throw;
@@ -147,7 +148,7 @@ class Ticket {
       throw;
     }
 #else
-    return box(std::forward<Builder>(builder));
+    return detail::box<V>(std::forward<Builder>(builder));
 #endif
   }
 

@@ -3,6 +3,7 @@
 from ._cache import Cache, Ticket
 from ._decorator import CachedFunction, cached
 from ._errors import BuildError, CycleError, Error
+from ._future import Future
 from ._native import (
     Fingerprint,
     Owner,
@@ -13,9 +14,9 @@ from ._native import (
     weakref_lru_cache,
 )
 from ._native import version as __version__
-from ._observe import Event, Reason, Stats
+from ._observe import Event, Reason, Stats, StoreStats
 from ._request import Request
-from ._store import Store
+from ._store import HostStore, Store
 
 __all__ = [
     "BuildError",
@@ -25,11 +26,14 @@ __all__ = [
     "Error",
     "Event",
     "Fingerprint",
+    "Future",
+    "HostStore",
     "Owner",
     "Reason",
     "Request",
     "Stats",
     "Store",
+    "StoreStats",
     "TensorState",
     "Ticket",
     "WeakrefLRUCache",

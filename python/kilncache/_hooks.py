@@ -1,5 +1,6 @@
-"""How a cache treats its values. The extension calls these by name."""
+"""How a cache treats its values, and where it gets threads. The extension calls these by name."""
 
+import _thread
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,10 @@ class Hooks:
             elif hook is not None:
                 raise TypeError(f"{name} must be callable, not {type(hook).__name__}")
         self._serializes = hooks["serialize"] is not None
+
+    def spawn(self, task: Callable[[], None]) -> object:
+        # `threading.Thread.start` would wait for the thread to run.
+        return _thread.start_new_thread(task, ())
 
     def serialize(self, value: object) -> bytes:
         if type(value) is not bytes:

@@ -53,3 +53,19 @@ class Stats:
     verify_mismatches: int
     build_ns: int
     saved_ns: int
+    load_ns: int = 0
+    wait_ns: int = 0
+
+
+@dataclass(frozen=True)
+class StoreStats:
+    """What one cache has done with one of its stores: the fields of `kiln_store_stats`, and the store's location."""
+
+    location: str
+    hits: int
+    misses: int
+    writes: int
+    errors: int
+    rejections: int
+    bytes_read: int
+    bytes_written: int

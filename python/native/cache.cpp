@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "background.hpp"
 #include "binder.hpp"
 #include "key.hpp"
 #include "store.hpp"
@@ -15,9 +16,21 @@ struct Cache {
     values.hooks = nb::borrow(hooks);
     const kiln_value_type type = values.type();
     options.value_type = &type;
+    const kiln_executor executor{sizeof executor, this, spawn, nullptr};
+    options.executor = &executor;
     check(kiln_cache_new(&options, &handle));
   }
   ~Cache() { close(); }
+
+  static kiln_status spawn(void* context, void (*run)(void*), void* task) {
+    auto& cache = *static_cast<Cache*>(context);
+    kiln_status status = KILN_LIMIT_EXCEEDED;
+    Call::back(Call::Errors::kToLibrary, [&] {
+      const nb::object hook = cache.values.hooks.attr("spawn");
+      status = Task::hand_to(hook, Task(nb::find(cache), run, task));
+    });
+    return status;
+  }
 
   int traverse(visitproc visit, void* arg) const {
     Py_VISIT(values.hooks.ptr());
@@ -92,22 +105,21 @@ class Lookup : public Call {
     return without_gil([&] { return function(cache_.handle, key_.data, key_.size, &request_, rest...); });
   }
 
+  // For a function that does not block, and so need not give up the GIL.
+  template <typename Function, typename... Rest>
+  kiln_status run_now(Function function, Rest... rest) {
+    return finish(function(cache_.handle, key_.data, key_.size, &request_, rest...));
+  }
+
   bool get(Ref& ref) { return probe(ref) || finish(run(kiln_cache_get, &ref)) == KILN_OK; }
 
  private:
   kiln_request parse(const nb::tuple& settings) {
     for (const nb::handle owner : nb::borrow<nb::tuple>(settings[2])) owners_.push_back(nb::cast<Owner&>(owner).handle);
-    kiln_request request{};
-    request.struct_size = sizeof request;
-    request.flags = nb::cast<uint32_t>(settings[0]);
-    request.timeout_ms = nb::cast<uint64_t>(settings[1]);
-    request.cancelled = interrupted;
-    request.context = static_cast<Call*>(this);
-    request.owners = owners_.data();
-    request.num_owners = owners_.size();
-    // Once the interpreter is finalizing, the thread that builds will never run again.
-    if (Py_IsInitialized() == 0) request.flags |= KILN_REQUEST_NO_WAIT;
-    return request;
+    kiln_request parsed = request(nb::cast<uint32_t>(settings[0]), nb::cast<uint64_t>(settings[1]));
+    parsed.owners = owners_.data();
+    parsed.num_owners = owners_.size();
+    return parsed;
   }
 
   bool may_be_stored() const {
@@ -164,6 +176,29 @@ nb::tuple acquire(Cache& cache, nb::handle key, const nb::tuple& settings) {
   return nb::make_tuple(nb::none(), ref.object());
 }
 
+// The value if it is in memory, or else `job`, which is then under way.
+nb::object get_or_start(Cache& cache, nb::handle key, const nb::tuple& settings, nb::handle job) {
+  Lookup lookup(cache, key, settings);
+  Ref ref;
+  const kiln_job raw = job_of(job, cache.values.held);
+  return lookup.run_now(kiln_cache_get_or_start, &raw, &ref) == KILN_OK ? ref.object() : nb::borrow(job);
+}
+
+void prefetch(Cache& cache, nb::handle key, const nb::tuple& settings) {
+  Lookup(cache, key, settings).run_now(kiln_cache_get_or_start, nullptr, nullptr);
+}
+
+void prefetch_last_run(Cache& cache, const char* name) {
+  Call call;
+  call.finish(kiln_cache_prefetch_last_run(cache.handle, name));
+}
+
+void flush(Cache& cache, const nb::tuple& settings) {
+  Call call;
+  const kiln_request request = call.request(nb::cast<uint32_t>(settings[0]), nb::cast<uint64_t>(settings[1]));
+  call.finish(call.without_gil([&] { return kiln_cache_flush(cache.handle, &request); }));
+}
+
 nb::object put(Cache& cache, nb::handle key, const nb::tuple& settings, nb::handle value) {
   Lookup lookup(cache, key, settings);
   Ref ref;
@@ -191,9 +226,13 @@ void clear(Cache& cache, bool stores, bool stats) {
   call.finish(stores ? call.without_gil(run) : run());
 }
 
-void attach(Cache& cache, const Store& store) {
+// Null stands for the stores that the environment names.
+void attach(Cache& cache, const Store* store) {
   Call call;
-  call.finish(call.without_gil([&] { return kiln_cache_attach(cache.handle, store.handle); }));
+  call.finish(call.without_gil([&] {
+    return store != nullptr ? kiln_cache_attach(cache.handle, store->handle)
+                            : kiln_cache_attach_from_environment(cache.handle);
+  }));
   cache.has_store = true;
 }
 
@@ -213,15 +252,15 @@ nb::dict stats(const Cache& cache) {
       KILN_FIELD(bytes),          KILN_FIELD(max_entries),       KILN_FIELD(max_bytes),
       KILN_FIELD(store_writes),   KILN_FIELD(store_errors),      KILN_FIELD(store_rejections),
       KILN_FIELD(verified),       KILN_FIELD(verify_mismatches), KILN_FIELD(build_ns),
-      KILN_FIELD(saved_ns)};
+      KILN_FIELD(saved_ns),       KILN_FIELD(load_ns),           KILN_FIELD(wait_ns)};
 #undef KILN_FIELD
   for (const auto& [name, count] : all) fields[name] = count;
   return fields;
 }
 
-nb::str report(const Cache& cache, bool json, uint64_t rows) {
+nb::str report(const Cache& cache, uint32_t format, uint64_t rows) {
   kiln_bytes* text = nullptr;
-  check(kiln_cache_report(cache.handle, json ? KILN_FORMAT_JSON : KILN_FORMAT_TEXT, rows, &text));
+  check(kiln_cache_report(cache.handle, format, rows, &text));
   return take_text(text);
 }
 
@@ -283,12 +322,14 @@ void bind_cache(nb::module_& module) {
       .def("adopt", [](Ticket& ticket) { kiln_ticket_adopt(still_open(ticket).handle); })
       .def("set_cost", [](Ticket& ticket, uint64_t ns) { kiln_ticket_set_cost(still_open(ticket).handle, ns); });
 
+  nb::class_<Task>(module, "Task").def("__call__", &Task::run);
+
   nb::class_<Binder>(module, "Binder").def(nb::init<nb::handle>()).def("arguments", &Binder::arguments);
 
-  nb::class_<Cache>(module, "Cache", collectable<Cache>())
+  nb::class_<Cache>(module, "Cache", collectable<Cache>(), nb::is_weak_referenceable())
       .def("__init__",
            [](Cache* self, const char* name, const char* compat, uint32_t policy, uint32_t mode, uint64_t min_store_ns,
-              nb::handle hooks) {
+              uint64_t write_behind_bytes, uint64_t max_threads, nb::handle hooks) {
              kiln_options options{};
              options.struct_size = sizeof options;
              options.name = name;
@@ -296,6 +337,8 @@ void bind_cache(nb::module_& module) {
              options.policy = policy;
              options.mode = mode;
              options.min_store_ns = min_store_ns;
+             options.write_behind_bytes = write_behind_bytes;
+             options.max_threads = max_threads;
              new (self) Cache(options, hooks);
            })
       .def("get", get, any, nb::arg(), any)
@@ -306,7 +349,11 @@ void bind_cache(nb::module_& module) {
       .def("erase", erase, any, nb::arg())
       .def("reject", reject, any, nb::arg())
       .def("clear", clear)
-      .def("attach", attach)
+      .def("attach", attach, any)
+      .def("get_or_start", get_or_start, any, nb::arg(), nb::arg())
+      .def("prefetch", prefetch, any, nb::arg())
+      .def("prefetch_last_run", prefetch_last_run)
+      .def("flush", flush)
       .def("stats", stats)
       .def("report", report)
       .def("on_event", on_event, any, nb::arg())

@@ -7,6 +7,16 @@
 namespace kiln::python {
 namespace {
 
+// Unlike python_error::what, this formats no traceback.
+std::string describe(const nb::python_error& error) {
+  const nb::object text = nb::steal(or_park([&] { return PyObject_Repr(error.value().ptr()); }));
+  const char* utf8 = text.is_valid() ? PyUnicode_AsUTF8(text.ptr()) : nullptr;
+  PyErr_Clear();
+  return utf8 != nullptr ? utf8 : "an exception that cannot be printed";
+}
+
+}  // namespace
+
 nb::object exception_for(kiln_status status) {
   switch (status) {
     case KILN_TIMEOUT:
@@ -22,18 +32,20 @@ nb::object exception_for(kiln_status status) {
   }
 }
 
-// Unlike python_error::what, this formats no traceback.
-std::string describe(const nb::python_error& error) {
-  const nb::object text = nb::steal(or_park([&] { return PyObject_Repr(error.value().ptr()); }));
-  const char* utf8 = text.is_valid() ? PyUnicode_AsUTF8(text.ptr()) : nullptr;
-  PyErr_Clear();
-  return utf8 != nullptr ? utf8 : "an exception that cannot be printed";
-}
-
-}  // namespace
-
 nb::str decode(const char* text) {
   return nb::borrow<nb::str>(own(PyUnicode_DecodeUTF8(text, static_cast<Py_ssize_t>(std::strlen(text)), "replace")));
+}
+
+void write(kiln_sink* sink, nb::handle data) {
+  Py_buffer buffer;
+  if (PyObject_GetBuffer(data.ptr(), &buffer, PyBUF_SIMPLE) != 0) throw nb::python_error();
+  const kiln_status status = kiln_sink_write(sink, buffer.buf, static_cast<size_t>(buffer.len));
+  PyBuffer_Release(&buffer);
+  check(status);
+}
+
+nb::object bytes_of(const void* data, size_t size) {
+  return own(PyBytes_FromStringAndSize(static_cast<const char*>(data), static_cast<Py_ssize_t>(size)));
 }
 
 nb::str take_text(kiln_bytes* text) {

@@ -40,11 +40,19 @@ nb::object invoke(nb::handle function, const Handles&... arguments) {
 // The extension as it was first imported. A later import gets the same classes and functions.
 nb::handle first_module();
 
+// The class of exception for a failure.
+nb::object exception_for(kiln_status status);
+
 // Throws the Python exception for a status, unless it is KILN_OK or KILN_MISS.
 kiln_status check(kiln_status status);
 
 // Takes text that the library has returned.
 nb::str take_text(kiln_bytes* text);
+
+// Writes an object that has the buffer protocol.
+void write(kiln_sink* sink, nb::handle data);
+
+nb::object bytes_of(const void* data, size_t size);
 
 // Decodes UTF-8 that may be malformed.
 nb::str decode(const char* text);
@@ -92,8 +100,31 @@ class Call {
     });
   }
 
+  // As `back`, for a callback that may also come from a thread of the library.
+  template <typename Body>
+  static kiln_status back_from_any_thread(Errors errors, Body&& body) {
+    if (current_ != nullptr) return back(errors, body);
+    if (Py_IsInitialized() == 0) return KILN_CANCELLED;
+    const PyGILState_STATE before = or_park(PyGILState_Ensure);
+    const kiln_status status = back(errors, body);
+    PyGILState_Release(before);
+    return status;
+  }
+
   // A request's `cancelled`: runs Python's signal handlers, and is true once one of them has raised.
   static bool interrupted(void* context);
+
+  // A request that Ctrl-C ends.
+  kiln_request request(uint32_t flags, uint64_t timeout_ms) {
+    kiln_request request{};
+    request.struct_size = sizeof request;
+    // Once the interpreter is finalizing, the thread that builds will never run again.
+    request.flags = flags | (Py_IsInitialized() == 0 ? KILN_REQUEST_NO_WAIT : 0);
+    request.timeout_ms = timeout_ms;
+    request.cancelled = interrupted;
+    request.context = this;
+    return request;
+  }
 
  private:
   struct Release {

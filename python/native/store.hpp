@@ -10,6 +10,9 @@ struct Store {
     Call call;
     check(call.without_gil([&] { return kiln_store_open(location, &options, &handle); }));
   }
+  Store(const kiln_store_type& type, const kiln_store_options& options) {
+    check(kiln_store_new(&type, &options, &handle));
+  }
   ~Store() { kiln_store_free(handle); }
   Store(const Store&) = delete;
   Store& operator=(const Store&) = delete;

@@ -38,19 +38,13 @@ struct Values {
   }
 
   static kiln_status on_serialize(void* context, const void* value, kiln_sink* sink) {
-    return Call::back(Call::Errors::kToLibrary, [&] {
-      const nb::object data = invoke(hook(context, "serialize"), Held::object(value));
-      Py_buffer buffer;
-      if (PyObject_GetBuffer(data.ptr(), &buffer, PyBUF_SIMPLE) != 0) throw nb::python_error();
-      const kiln_status status = kiln_sink_write(sink, buffer.buf, static_cast<size_t>(buffer.len));
-      PyBuffer_Release(&buffer);
-      check(status);
-    });
+    return Call::back(Call::Errors::kToLibrary,
+                      [&] { write(sink, invoke(hook(context, "serialize"), Held::object(value))); });
   }
 
   static kiln_status on_deserialize(void* context, const void* data, size_t size, void** value) {
     return Call::back(Call::Errors::kToLibrary, [&] {
-      const nb::object bytes = own(PyBytes_FromStringAndSize(static_cast<const char*>(data), Py_ssize_t(size)));
+      const nb::object bytes = bytes_of(data, size);
       *value = static_cast<Values*>(context)->held.hold(invoke(hook(context, "deserialize"), bytes));
     });
   }

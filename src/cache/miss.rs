@@ -5,6 +5,7 @@
 //! publish(ticket, value) -> memory, wake the waiters -> stores -> release the claim
 //! ```
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -29,6 +30,8 @@ pub struct Lookup<'a, V: Value> {
     pub request: &'a Request<'a>,
     /// False for a caller that only reads, and so takes no claim and gets no ticket.
     pub will_build: bool,
+    /// Nobody has asked for the key yet, so finding it is no hit.
+    pub is_prefetch: bool,
     /// For requests to stores. Waits for other callers add the request's timeout.
     pub deadline: Deadline<'a>,
 }
@@ -53,7 +56,7 @@ enum Role<V: Value> {
 impl<V: Value> Lookup<'_, V> {
     /// The lookup in the cache's mode, with a miss counted and explained.
     pub fn run(&self) -> Result<Looked<V>> {
-        let Self { shared, key, request, will_build, deadline } = *self;
+        let Self { shared, key, request, will_build, deadline, .. } = *self;
         let bypass = |expected| {
             let flight = will_build.then(|| Flight::new(key, Stage::Building, false)).transpose()?;
             let ticket = flight.map(|flight| Ticket::new(shared, flight, request, expected).hand_out(request));
@@ -70,6 +73,10 @@ impl<V: Value> Lookup<'_, V> {
                 looked => looked,
             }
         };
+        let is_used = matches!(looked, Ok(Looked::Hit(_) | Looked::Miss { ticket: Some(_), .. }));
+        if is_used && shared.tiers.has_stores() && !request.memory_only {
+            shared.journal.note(key.key);
+        }
         let reason = match &looked {
             Ok(Looked::Hit(_)) => return looked,
             Ok(Looked::Miss { reason, .. }) => reason.or(request.refresh.then_some(Reason::Bypassed)),
@@ -101,7 +108,7 @@ impl<V: Value> Lookup<'_, V> {
                 Role::Waits(waiter) => Queued(shared, waiter),
             };
             shared.counters.waits.bump();
-            match waiter.1.wait(&policy)? {
+            match shared.counters.wait_ns.time(|| waiter.1.wait(&policy))? {
                 Outcome::Served(value) => return Ok(self.served(value)),
                 Outcome::NotStored => return Ok(Looked::Miss { ticket: None, reason: None }),
                 Outcome::Leads(flight, reason_to_leave) => break (flight, self.stores_to_read(), reason_to_leave),
@@ -115,6 +122,9 @@ impl<V: Value> Lookup<'_, V> {
         // The stores, and then the claim among peers.
         let mut obstacle = None;
         if let Some(stores) = stores {
+            if shared.mode == Mode::Refresh {
+                shared.tiers.distrust_once(&stores, self.key.key, self.deadline);
+            }
             let purpose = match policy {
                 WaitPolicy { only_reads: true, .. } => Purpose::Read,
                 WaitPolicy { waits_for_builds: true, waits_for_peers: true, .. } => Purpose::BuildOrWait,
@@ -145,14 +155,12 @@ impl<V: Value> Lookup<'_, V> {
     fn role(&self, state: &mut State<V>, policy: &WaitPolicy<'_>) -> Result<Role<V>> {
         let Self { shared, key, request, .. } = *self;
         let stores = self.stores_to_read();
-        let being_written = || shared.tiers.pending.with_value(key, Ref::<V>::clone);
+        let uses_stores = shared.tiers.has_stores() && !request.memory_only;
+        let being_written = || uses_stores.then(|| shared.tiers.pending.with_value(key, Ref::<V>::clone))?;
         if request.refresh {
             shared.detach(state, key);
-        } else if let Some(value) = state.memory.hit(key) {
-            return Ok(Role::Done(Looked::Hit(value)));
-        } else if let Some(value) = (shared.tiers.has_stores() && !request.memory_only).then(being_written).flatten() {
-            state.memory.count_hit(&value);
-            return Ok(Role::Done(Looked::Hit(value)));
+        } else if let Some(value) = state.memory.peek(key).or_else(being_written) {
+            return Ok(Role::Done(self.hit(state, value)));
         } else if !self.will_build && stores.is_none() {
             let reason = state.flights.get(key).map(|_| Reason::InFlight);
             return Ok(Role::Done(Looked::Miss { ticket: None, reason }));
@@ -170,9 +178,15 @@ impl<V: Value> Lookup<'_, V> {
             .filter(|_| !request.refresh && !tiers.pending.has_removal(self.key))
     }
 
-    fn served(&self, value: Ref<V>) -> Looked<V> {
-        self.shared.locked(|state| state.memory.count_hit(&value));
+    fn hit(&self, state: &mut State<V>, value: Ref<V>) -> Looked<V> {
+        if !self.is_prefetch {
+            state.memory.count_hit(&value);
+        }
         Looked::Hit(value)
+    }
+
+    fn served(&self, value: Ref<V>) -> Looked<V> {
+        self.shared.locked(|state| self.hit(state, value))
     }
 
     /// Ends the flight with a stored value, if there is one or a peer makes one. Otherwise `search` has the claims.
@@ -186,14 +200,14 @@ impl<V: Value> Lookup<'_, V> {
                 Step::Wait(pause) => {
                     policy.allows(Stage::AwaitingPeer)?;
                     shared.counters.peer_waits.add(u64::from(!std::mem::replace(&mut has_waited, true)));
-                    search.may_wait &= flight.wait_for_peer(pause, policy.deadline)?;
+                    search.may_wait &= shared.counters.wait_ns.time(|| flight.wait_for_peer(pause, policy.deadline))?;
                     continue;
                 }
             };
             flight.set_stage(Stage::Loading);
             search.fill_earlier_stores(&mut stored, || shared.locked(|state| state.flights.contains(&flight)));
 
-            let Stored { payload, build_ns, version } = stored;
+            let Stored { payload, build_ns, version, .. } = stored;
             let facts = Facts { weight: payload.len() as u64, cost_ns: build_ns, version };
             let (started, room) = (Instant::now(), Room::new(self.key.key)?);
             let entry = match shared.value_type.deserialize(payload) {
@@ -205,9 +219,12 @@ impl<V: Value> Lookup<'_, V> {
                     continue;
                 }
             };
-            shared.counters.store_hits.bump();
-            shared.counters.saved_ns.add(build_ns);
-            let load_ns = nanoseconds(search.read_time() + started.elapsed());
+            if !self.is_prefetch {
+                shared.counters.store_hits.bump();
+                shared.counters.saved_ns.add(build_ns);
+            }
+            let load_ns = nanoseconds(search.accept() + started.elapsed());
+            shared.counters.load_ns.add(load_ns);
             let keep = |state: &mut State<V>, standing| {
                 if standing == Standing::Attached && !search.is_rejected(version) {
                     state.memory.insert(&entry, load_ns);
@@ -287,7 +304,31 @@ impl<V: Value> Ticket<V> {
     }
 
     /// Caches the value, wakes the waiters, and then writes the stores. If a `put` got there first, its value is returned instead.
-    pub fn publish(mut self, value: V) -> Ref<V> {
+    pub fn publish(self, value: V) -> Ref<V> {
+        self.publish_and_tell(value, |_| {})
+    }
+
+    /// Ends the ticket with the outcome of `create`. An error that is no verdict on the key only abandons the build.
+    pub(super) fn build<E: Display>(
+        self,
+        create: impl FnOnce() -> Result<V, E>,
+        is_verdict: impl FnOnce(&E) -> bool,
+        tell: impl FnOnce(&Ref<V>),
+    ) -> Result<Ref<V>, E> {
+        self.adopt();
+        match create() {
+            Ok(value) => Ok(self.publish_and_tell(value, tell)),
+            Err(error) => {
+                if is_verdict(&error) {
+                    self.fail(&error.to_string());
+                }
+                Err(error)
+            }
+        }
+    }
+
+    /// `tell` gets the value before the stores do.
+    fn publish_and_tell(mut self, value: V, tell: impl FnOnce(&Ref<V>)) -> Ref<V> {
         let (shared, (started, room)) =
             (Arc::clone(&self.shared), self.build.take().expect("the caller has the ticket"));
         let cost_ns = match self.cost_ns.load(Relaxed) {
@@ -313,6 +354,7 @@ impl<V: Value> Ticket<V> {
             Ok(upload) => upload,
             Err(already_put) => return already_put,
         };
+        tell(&entry);
 
         // The stores, and the claims.
         let claims = std::mem::take(&mut self.claims);
@@ -361,23 +403,37 @@ impl<V: Value> Drop for Ticket<V> {
     }
 }
 
-/// Writes a new value to the stores, and then releases the claims.
+/// Writes a new value to the stores, and then releases the claims. With write-behind, only serializing is done here.
 pub fn store<V: Value>(
-    shared: &Shared<V>,
-    upload: Upload,
+    shared: &Arc<Shared<V>>,
+    mut upload: Upload,
     entry: &Ref<V>,
     is_refresh: bool,
     is_worth_storing: bool,
     claims: Claims,
     deadline: Deadline<'_>,
 ) {
-    let (Facts { cost_ns, version, .. }, started) = (Ref::facts(entry), Instant::now());
-    let built = Built { key: Ref::key(entry), build_ns: cost_ns, version, is_refresh, is_worth_storing };
-    let serialize = |out: &mut Vec<u8>| shared.value_type.serialize(entry, out);
-    if let Some(uploaded) = upload.run(&shared.tiers, &built, serialize, claims, deadline) {
-        // How long it took to store stands in for how long it will take to load.
-        let refetch_ns = if uploaded.is_stored { nanoseconds(started.elapsed()) } else { cost_ns };
-        shared.locked(|state| state.memory.reassess(entry, uploaded.size, refetch_ns));
+    fn built<V>(entry: &Ref<V>, is_refresh: bool, is_worth_storing: bool) -> Built<'_> {
+        let Facts { cost_ns, version, .. } = Ref::facts(entry);
+        Built { key: Ref::key(entry), build_ns: cost_ns, version, is_refresh, is_worth_storing }
+    }
+    let (cache, value) = (Arc::clone(shared), entry.clone());
+    let write = move |upload: Upload, deadline: Deadline<'_>| {
+        let (built, started) = (built(&value, is_refresh, is_worth_storing), Instant::now());
+        let serialize = |out: &mut Vec<u8>| cache.value_type.serialize(&value, out);
+        if let Some(uploaded) = upload.run(&cache.tiers, &built, serialize, claims, deadline) {
+            // How long it took to store stands in for how long it will take to load.
+            let refetch_ns = if uploaded.is_stored { nanoseconds(started.elapsed()) } else { built.build_ns };
+            cache.locked(|state| state.memory.reassess(&value, uploaded.size, refetch_ns));
+        }
+    };
+    // Once the cache is closed, nobody would wait for the queue.
+    if shared.writes_behind && !shared.is_closed.load(Relaxed) {
+        let serialize = |out: &mut Vec<u8>| shared.value_type.serialize(entry, out);
+        let size = upload.prepare(&shared.tiers, &built(entry, is_refresh, is_worth_storing), serialize);
+        shared.uploads.submit(size, Box::new(|_| write(upload, Deadline::NEVER)));
+    } else {
+        write(upload, deadline);
     }
 }
 

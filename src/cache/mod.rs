@@ -1,11 +1,15 @@
 //! The cache: its calls are here, and `miss.rs` tells what happens when memory lacks a key.
 
+mod background;
 mod event;
 mod explain;
+mod jobs;
+mod journal;
 mod miss;
 mod mode;
 mod options;
 mod owner;
+mod prometheus;
 mod report;
 mod resolve;
 mod shared;
@@ -17,6 +21,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub use event::{Event, EventHandler, Reason};
+pub use jobs::Job;
 pub use miss::Ticket;
 use miss::{Looked, Lookup};
 pub use mode::Mode;
@@ -34,8 +39,8 @@ use crate::error::{Error, Result};
 use crate::key::{Key, OwnedKey};
 use crate::log::{self, Level};
 use crate::memory::{Attempt, Budget, Departure, Memory, Reader, Ref, Room, Thread};
-use crate::store::Store;
-use crate::tiers::Claims;
+use crate::store::{Store, stores_from_environment};
+use crate::tiers::{Claims, StoreStats};
 
 /// A bounded map from keys to values, in which each missing value is built once however many threads ask for it.
 pub struct Cache<V: Value> {
@@ -65,7 +70,7 @@ impl<V: Value> Cache<V> {
         let shared = Arc::new(Shared::new(&options, Box::new(value_type)));
         // In the other modes the hit path looks in an empty table, which spares it a check.
         let reader = shared.locked(|state| match shared.mode {
-            Mode::On => state.memory.reader(),
+            mode if mode.serves_hits() => state.memory.reader(),
             _ => Memory::new(state.memory.budget(), options.policy).reader(),
         });
         let cache = Self { keys: Resolver::new(Arc::as_ptr(&shared).addr()), reader, shared, closes_on_drop: true };
@@ -90,6 +95,12 @@ impl<V: Value> Cache<V> {
         Ok(())
     }
 
+    /// Attaches `$KILN_STORE`, or else the user's cache directory, with the budget `$KILN_MAX_SIZE`, and behind it each
+    /// location in `$KILN_REMOTE`. If a variable is malformed, the error names it and nothing is attached.
+    pub fn attach_from_environment(&self) -> Result<()> {
+        stores_from_environment()?.iter().try_for_each(|store| self.attach(store))
+    }
+
     // ---- Lookups ----
 
     /// The lock-free path. A failure only means that the full lookup is needed.
@@ -105,7 +116,7 @@ impl<V: Value> Cache<V> {
     pub fn probe<'k>(&self, key: impl Into<Key<'k>>, request: &Request<'_>) -> Result<Option<Ref<V>>> {
         let key = key.into();
         let hit = self.keys.hit(&self.reader, key, request)?;
-        if hit.is_some() || request.refresh || self.shared.mode != Mode::On {
+        if hit.is_some() || request.refresh || !self.shared.mode.serves_hits() {
             return Ok(hit);
         }
         Thread::register();
@@ -137,7 +148,8 @@ impl<V: Value> Cache<V> {
         }
         let (mut scratch, cancellation) = (Scratch::default(), Cancellation::new(request.cancelled));
         let key = self.keys.resolve(key, request, will_build, &mut scratch)?;
-        Lookup { shared: &self.shared, key, request, will_build, deadline: cancellation.deadline() }.run()
+        Lookup { shared: &self.shared, key, request, will_build, is_prefetch: false, deadline: cancellation.deadline() }
+            .run()
     }
 
     /// The value, built by `create` if nobody else has it or is building it. An error of `create` comes back as it is.
@@ -158,20 +170,47 @@ impl<V: Value> Cache<V> {
         create: impl FnOnce() -> Result<V, E>,
         is_verdict: impl FnOnce(&E) -> bool,
     ) -> Result<Ref<V>, E> {
-        let ticket = match self.acquire(key, request)? {
-            Acquired::Hit(value) => return Ok(value),
-            Acquired::Miss(ticket) => ticket,
-        };
-        ticket.adopt();
-        match create() {
-            Ok(value) => Ok(ticket.publish(value)),
-            Err(error) => {
-                if is_verdict(&error) {
-                    ticket.fail(&error.to_string());
-                }
-                Err(error)
-            }
+        match self.acquire(key, request)? {
+            Acquired::Hit(value) => Ok(value),
+            Acquired::Miss(ticket) => ticket.build(create, is_verdict, |_| {}),
         }
+    }
+
+    // ---- In the background ----
+
+    /// The value if it is in memory. Otherwise `None`, and `job()` runs in the background, unless it can share the lookup
+    /// of an earlier call. Never blocks, and so does not use the request's `cancelled`.
+    pub fn get_or_start<'k>(
+        &self,
+        key: impl Into<Key<'k>>,
+        request: &Request<'_>,
+        job: impl FnOnce() -> Job<V>,
+    ) -> Result<Option<Ref<V>>> {
+        let (key, mut scratch) = (key.into(), Scratch::default());
+        let hit = self.probe(key, request)?;
+        if hit.is_none() {
+            background::start(&self.shared, self.keys.resolve(key, request, true, &mut scratch)?, request, job())?;
+        }
+        Ok(hit)
+    }
+
+    /// Starts to load a key from the stores into memory. Never blocks, and counts as no lookup.
+    pub fn prefetch<'k>(&self, key: impl Into<Key<'k>>) -> Result<()> {
+        let mut scratch = Scratch::default();
+        background::prefetch(&self.shared, self.keys.resolve(key.into(), &Request::default(), false, &mut scratch)?)
+    }
+
+    /// Prefetches the keys that were used by the last run that gave this name. [`Self::flush`], and dropping the cache,
+    /// store those of this run. Never blocks.
+    pub fn prefetch_last_run(&self, name: &str) -> Result<()> {
+        background::prefetch_last_run(&self.shared, &self.keys, name)
+    }
+
+    /// Waits until no lookup and no upload is left in the background, within the request's `timeout` and `cancelled`.
+    /// Dropping the cache waits too, without a limit, but first cancels the lookups that have not begun to build.
+    pub fn flush(&self, request: &Request<'_>) -> Result<()> {
+        let timeout = request.no_wait.then_some(std::time::Duration::ZERO).or(request.timeout);
+        background::flush(&self.shared, Cancellation::new(request.cancelled).deadline().within(timeout))
     }
 
     // ---- Changes ----
@@ -189,7 +228,8 @@ impl<V: Value> Cache<V> {
         }
         if shared.mode == Mode::Verify
             && !request.refresh
-            && let Ok(Looked::Hit(cached)) = (Lookup { shared, key, request, will_build: false, deadline }).find()
+            && let Ok(Looked::Hit(cached)) =
+                (Lookup { shared, key, request, will_build: false, is_prefetch: false, deadline }).find()
         {
             explain::verify(shared, &cached, &entry);
             return Ok(entry);
@@ -204,11 +244,13 @@ impl<V: Value> Cache<V> {
             let flight = state.flights.detach(key).inspect(|flight| flight.finish(&entry));
             if request.refresh {
                 state.memory.remove(key);
+                state.jobs.detach(key);
             }
             state.memory.insert_new(&entry, 0);
             (None, shared.begin_upload(&entry), flight)
         });
         if let Some(upload) = upload {
+            shared.journal.note(key.key);
             let is_refresh = request.refresh || flight.is_some_and(|flight| flight.is_refresh);
             // A refresh that gave up would leave the older value in the stores.
             let deadline = if is_refresh { Deadline::NEVER } else { deadline };
@@ -244,6 +286,7 @@ impl<V: Value> Cache<V> {
             shared.tiers.reject(key.key, version);
         }
         shared.locked(|state| {
+            state.jobs.detach(key);
             // It may have been evicted, and loaded again.
             let is_same =
                 |other: &Ref<V>| Ref::ptr_eq(other, value) || version != 0 && Ref::facts(other).version == version;
@@ -273,6 +316,7 @@ impl<V: Value> Cache<V> {
         self.shared.locked(|state| {
             state.flights.iter().for_each(|flight| state.memory.note(flight.key(), Departure::Cleared));
             state.flights.clear_memory();
+            state.jobs.detach_if(|_| true);
             state.memory.clear();
         });
     }
@@ -313,7 +357,7 @@ impl<V: Value> Cache<V> {
         let (memory, budget) = self.shared.locked(|state| (state.memory.stats(), state.memory.budget()));
         let counted = self.shared.counters.read(&self.shared.tiers, Counter::get);
         // Verify mode finds values as the others do, and then reports a miss.
-        let served = |count: u64| if self.shared.mode == Mode::On { count } else { 0 };
+        let served = |count: u64| if self.shared.mode.serves_hits() { count } else { 0 };
         Stats {
             hits: served(memory.hits),
             store_hits: served(counted.store_hits),
@@ -325,6 +369,11 @@ impl<V: Value> Cache<V> {
             max_bytes: budget.bytes,
             ..counted
         }
+    }
+
+    /// The counters of each store, in the order attached.
+    pub fn store_stats(&self) -> Vec<StoreStats> {
+        self.shared.tiers.stats(Counter::get)
     }
 
     /// The entries in memory at one moment, or those of one owner, in no order.
@@ -339,13 +388,8 @@ impl<V: Value> Cache<V> {
 
     /// The counters, and up to `rows` entries by hits and as many by build time.
     pub fn report(&self, format: Format, rows: usize) -> String {
-        report::render(
-            &self.shared.tiers.scope.name,
-            &self.stats(),
-            &self.entries(None).unwrap_or_default(),
-            format,
-            rows,
-        )
+        let entries = || self.entries(None).unwrap_or_default();
+        report::render(&self.shared.tiers.scope.name, &self.stats(), &self.store_stats(), entries, format, rows)
     }
 
     /// Has `handler` told of each miss, with its reason, and of each mismatch. Entries that left earlier count as new.
@@ -390,6 +434,7 @@ impl<V: Value> Cache<V> {
 
     /// Lets go of every value, and keeps none that an open ticket publishes later.
     pub(crate) fn close(&self) {
+        background::close(&self.shared);
         self.set_event_handler(None);
         self.shared.locked(|state| {
             state.memory.clear();

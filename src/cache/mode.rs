@@ -17,9 +17,15 @@ pub enum Mode {
     Off,
     /// Every hit is built again and compared with the cached value. The caller gets the fresh one.
     Verify,
+    /// What the stores have of a key when it is first asked for is built again, and replaced. Otherwise as `On`.
+    Refresh,
 }
 
 impl Mode {
+    pub(super) fn serves_hits(self) -> bool {
+        matches!(self, Self::On | Self::Refresh)
+    }
+
     pub(super) fn or_from_environment(self) -> Self {
         static HAS_WARNED: AtomicBool = AtomicBool::new(false);
         match settings::keyword("KILN_MODE").as_str() {
@@ -27,9 +33,10 @@ impl Mode {
             "" | "on" => Self::On,
             "off" => Self::Off,
             "verify" => Self::Verify,
+            "refresh" => Self::Refresh,
             unknown => {
                 if !HAS_WARNED.swap(true, Relaxed) {
-                    log!(Warning, "KILN_MODE={unknown} is ignored: use on, off or verify");
+                    log!(Warning, "KILN_MODE={unknown} is ignored: use on, off, verify or refresh");
                 }
                 Self::On
             }

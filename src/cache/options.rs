@@ -7,6 +7,7 @@ use super::owner::OwnerId;
 use crate::error::{Error, Result};
 use crate::memory::Policy;
 use crate::store::Payload;
+use crate::workers::Executor;
 
 /// As a budget: no limit.
 pub const UNLIMITED: u64 = u64::MAX;
@@ -33,6 +34,12 @@ pub struct Options {
     pub policy: Policy,
     /// Whether the cache is used, and trusted.
     pub mode: Mode,
+    /// If not 0, a publish or a put leaves its upload to the background, while at most so many bytes wait there.
+    pub write_behind_bytes: u64,
+    /// The most lookups that run in the background at once, and the most uploads; 8 by default.
+    pub max_threads: usize,
+    /// `None`: the cache starts threads of its own, once it has work for them.
+    pub executor: Option<Executor>,
 }
 
 impl Default for Options {
@@ -45,6 +52,9 @@ impl Default for Options {
             min_store_time: Duration::ZERO,
             policy: Policy::Lru,
             mode: Mode::On,
+            write_behind_bytes: 0,
+            max_threads: 8,
+            executor: None,
         }
     }
 }

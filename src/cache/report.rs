@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use serde_json::{Value as Json, json};
 
+use super::prometheus;
 use super::stats::Stats;
 use crate::key::{Key, KeyKind};
 use crate::memory::Ref;
 use crate::text::Escaped;
+use crate::tiers::StoreStats;
 
 /// The form of a report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +21,8 @@ pub enum Format {
     Text,
     /// One object, which only ever gains members.
     Json,
+    /// Prometheus's text format. It has the counters, and no entries.
+    Prometheus,
 }
 
 /// An entry in memory.
@@ -57,21 +61,32 @@ fn time(nanoseconds: u64) -> String {
 }
 
 /// The counters, and up to `rows` entries by hits and as many by build time.
-pub fn render<V>(name: &str, stats: &Stats, entries: &[Resident<V>], format: Format, rows: usize) -> String {
+pub fn render<V>(
+    name: &str,
+    stats: &Stats,
+    stores: &[StoreStats],
+    entries: impl FnOnce() -> Vec<Resident<V>>,
+    format: Format,
+    rows: usize,
+) -> String {
+    match format {
+        Format::Text => as_text(name, stats, stores, &tables(&entries(), rows)),
+        Format::Json => as_json(name, stats, stores, &tables(&entries(), rows)).to_string(),
+        Format::Prometheus => prometheus::render(name, stats, stores),
+    }
+}
+
+fn tables<V>(entries: &[Resident<V>], rows: usize) -> [Vec<&Resident<V>>; 2] {
     let top = |rank: fn(&Resident<V>) -> (u64, u64)| {
         let mut ranked: Vec<_> = entries.iter().collect();
         ranked.sort_by_key(|entry| Reverse(rank(entry)));
         ranked.truncate(rows);
         ranked
     };
-    let tables = [top(|entry| (entry.hits, entry.build_ns)), top(|entry| (entry.build_ns, entry.hits))];
-    match format {
-        Format::Text => as_text(name, stats, &tables),
-        Format::Json => as_json(name, stats, &tables).to_string(),
-    }
+    [top(|entry| (entry.hits, entry.build_ns)), top(|entry| (entry.build_ns, entry.hits))]
 }
 
-fn as_text<V>(name: &str, stats: &Stats, tables: &[Vec<&Resident<V>>; 2]) -> String {
+fn as_text<V>(name: &str, stats: &Stats, stores: &[StoreStats], tables: &[Vec<&Resident<V>>; 2]) -> String {
     let Stats {
         hits, store_hits, misses, waits, peer_waits, builds, build_failures, entries, bytes, evictions, ..
     } = stats;
@@ -86,6 +101,12 @@ fn as_text<V>(name: &str, stats: &Stats, tables: &[Vec<&Resident<V>>; 2]) -> Str
          memory   {entries} entries, {bytes} bytes, {evictions} evictions\n\
          stores   {store_writes} writes, {store_errors} errors, {store_rejections} rejections\n"
     );
+    for StoreStats { location, hits, misses, errors, bytes_read, bytes_written, .. } in stores {
+        let (location, bytes) =
+            (Escaped(location.as_bytes()), format!("{bytes_read} bytes read, {bytes_written} written"));
+        _ = writeln!(text, "         {location}: {hits} hits, {misses} misses, {errors} errors; {bytes}");
+    }
+    _ = writeln!(text, "time     {} loading, {} waiting", time(stats.load_ns), time(stats.wait_ns));
     if *verified > 0 {
         _ = writeln!(text, "verify   {verified} verified, {verify_mismatches} mismatches");
     }
@@ -98,7 +119,7 @@ fn as_text<V>(name: &str, stats: &Stats, tables: &[Vec<&Resident<V>>; 2]) -> Str
     text
 }
 
-fn as_json<V>(name: &str, stats: &Stats, tables: &[Vec<&Resident<V>>; 2]) -> Json {
+fn as_json<V>(name: &str, stats: &Stats, stores: &[StoreStats], tables: &[Vec<&Resident<V>>; 2]) -> Json {
     let row = |Resident { value, hits, build_ns, weight }: &Resident<V>| json!({"key": Ref::key(value).brief(), "hits": hits, "build_ns": build_ns, "bytes": weight});
     let [by_hits, by_build_time] = tables.each_ref().map(|table| table.iter().copied().map(row).collect::<Json>());
     let lookups = stats.hits + stats.store_hits + stats.misses;
@@ -110,6 +131,13 @@ fn as_json<V>(name: &str, stats: &Stats, tables: &[Vec<&Resident<V>>; 2]) -> Jso
         ($($counter:ident)+) => { $(report[stringify!($counter)] = stats.$counter.into();)+ };
     }
     add!(hits store_hits misses waits peer_waits builds build_failures evictions entries bytes max_entries max_bytes);
-    add!(store_writes store_errors store_rejections verified verify_mismatches build_ns saved_ns);
+    add!(store_writes store_errors store_rejections verified verify_mismatches build_ns saved_ns load_ns wait_ns);
+    let store = |StoreStats { location, hits, misses, writes, errors, rejections, bytes_read, bytes_written }: &_| {
+        json!({
+            "location": location, "hits": hits, "misses": misses, "writes": writes, "errors": errors,
+            "rejections": rejections, "bytes_read": bytes_read, "bytes_written": bytes_written,
+        })
+    };
+    report["stores"] = stores.iter().map(store).collect();
     report
 }

@@ -1,20 +1,27 @@
 //! What a cache's handle and its tickets share: memory and the builds in flight, behind one lock, and the stores.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::event::EventHandler;
+use super::jobs::Jobs;
+use super::journal::Journal;
 use super::mode::Mode;
 use super::options::{Options, Value, ValueType};
 use super::owner::Keeper;
 use super::stats::Counters;
+use crate::error::Error;
 use crate::flight::Flights;
 use crate::key::{Hashed, Key, KeyKind};
+use crate::log::log;
 use crate::memory::{Budget, Departure, Facts, Memory, Ref, Room};
 use crate::store::Scope;
 use crate::sys::process;
 use crate::sys::sync::Mutex;
 use crate::tiers::{Keyed, Survey, Tiers, Upload};
+use crate::workers::Workers;
 
 pub struct Shared<V: Value> {
     pub value_type: Box<dyn ValueType<V>>,
@@ -26,12 +33,20 @@ pub struct Shared<V: Value> {
     pub is_explaining: AtomicBool,
     /// Whoever listens wants more than the reason for a miss.
     pub wants_details: AtomicBool,
+    /// Apart, so that lookups which wait for a peer cannot hold up the uploads that a peer waits for.
+    pub lookups: Arc<Workers>,
+    pub uploads: Arc<Workers>,
+    pub writes_behind: bool,
+    pub journal: Journal,
+    pub is_closed: AtomicBool,
+    has_warned_of_unheard: AtomicBool,
     state: Mutex<State<V>>,
 }
 
 pub struct State<V: Value> {
     pub memory: Memory<V>,
     pub flights: Flights<Ref<V>>,
+    pub jobs: Jobs<V>,
     pub event_handler: Option<EventHandler>,
 }
 
@@ -53,7 +68,13 @@ impl<V: Value> Shared<V> {
             counters: Counters::default(),
             is_explaining: AtomicBool::new(false),
             wants_details: AtomicBool::new(false),
-            state: Mutex::new(State { memory, flights: Flights::new(), event_handler: None }),
+            lookups: Workers::new(options.max_threads, 0, options.executor.clone()),
+            uploads: Workers::new(options.max_threads, options.write_behind_bytes, options.executor.clone()),
+            writes_behind: options.write_behind_bytes != 0,
+            journal: Journal::default(),
+            is_closed: AtomicBool::new(false),
+            has_warned_of_unheard: AtomicBool::new(false),
+            state: Mutex::new(State { memory, flights: Flights::new(), jobs: Jobs::new(), event_handler: None }),
         }
     }
 
@@ -69,6 +90,13 @@ impl<V: Value> Shared<V> {
 
     pub fn bypasses(&self, key: Key<'_>) -> bool {
         self.mode == Mode::Off || key.kind == KeyKind::UNCACHEABLE
+    }
+
+    /// Of the first failure in the background that no caller is told of.
+    pub fn warn_of_unheard(&self, key: Key<'_>, error: &Error) {
+        if !self.has_warned_of_unheard.swap(true, Relaxed) {
+            log!(Warning, "cache \"{}\": the lookup of {} failed: {error}", self.tiers.scope.name, key.brief());
+        }
     }
 
     /// The weight in `facts` counts if the value type gives none.
@@ -96,6 +124,7 @@ impl<V: Value> Shared<V> {
 
     /// What is being built, loaded or written for this key is neither kept nor stored. Says whether it was being written.
     pub fn detach(&self, state: &mut State<V>, key: Hashed<'_>) -> bool {
+        state.jobs.detach(key);
         if state.flights.detach(key).is_some() {
             state.memory.note(key, Departure::Cleared);
         }
@@ -106,6 +135,7 @@ impl<V: Value> Shared<V> {
         for flight in state.flights.iter().filter(|flight| unwanted(flight.key().key)) {
             state.memory.note(flight.key(), Departure::Cleared);
         }
+        state.jobs.detach_if(&unwanted);
         state.flights.detach_if(&unwanted);
         self.tiers.pending.cancel_if(unwanted);
     }

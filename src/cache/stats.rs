@@ -47,6 +47,10 @@ pub struct Stats {
     pub build_ns: u64,
     /// The build time of every value that a lookup was served.
     pub saved_ns: u64,
+    /// The time spent reading and deserializing the entries that were loaded.
+    pub load_ns: u64,
+    /// The time that calls waited for other threads and processes.
+    pub wait_ns: u64,
 }
 
 /// What is counted off the hit path. Hits are counted by `memory`, and what stores do by `tiers`.
@@ -62,10 +66,13 @@ pub struct Counters {
     pub verify_mismatches: Counter,
     pub build_ns: Counter,
     pub saved_ns: Counter,
+    pub load_ns: Counter,
+    pub wait_ns: Counter,
 }
 
 impl Counters {
     pub fn read(&self, tiers: &Tiers, read: Reading) -> Stats {
+        let stores = tiers.stats(read);
         Stats {
             store_hits: read(&self.store_hits),
             misses: read(&self.misses),
@@ -77,9 +84,11 @@ impl Counters {
             verify_mismatches: read(&self.verify_mismatches),
             build_ns: read(&self.build_ns),
             saved_ns: read(&self.saved_ns),
-            store_writes: tiers.total(read, |store| &store.writes),
-            store_errors: tiers.total(read, |store| &store.errors),
-            store_rejections: tiers.total(read, |store| &store.rejections),
+            load_ns: read(&self.load_ns),
+            wait_ns: read(&self.wait_ns),
+            store_writes: stores.iter().map(|store| store.writes).sum(),
+            store_errors: stores.iter().map(|store| store.errors).sum(),
+            store_rejections: stores.iter().map(|store| store.rejections).sum(),
             ..Stats::default()
         }
     }

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::boundary::{self, Growable, call, check_flags, growable, shield};
+use super::executor::{self, kiln_executor};
 use super::status::{KILN_OK, kiln_status};
 use super::value::{HostType, HostValue, kiln_value_type};
-use crate::{Cache, Error, Mode, Options, Policy, Result};
+use crate::{Cache, Error, Executor, Mode, Options, Policy, Result};
 
 /// A cache of the host's values.
 pub struct kiln_cache {
@@ -21,12 +22,14 @@ pub const KILN_POLICY_LRU: u32 = 0u32;
 /// Keep what is dearest to get back for the room it takes: by its build time, or its load time if a store has it.
 pub const KILN_POLICY_COST: u32 = 1u32;
 
-/// Cache as usual, unless the environment's `KILN_MODE` is `off` or `verify`.
+/// Cache as usual, unless the environment's `KILN_MODE` is `off`, `verify` or `refresh`.
 pub const KILN_MODE_ON: u32 = 0u32;
 /// Every lookup misses. Nothing is kept, shared or waited for.
 pub const KILN_MODE_OFF: u32 = 1u32;
 /// Every hit is built again and compared with the cached value. The caller gets the fresh one.
 pub const KILN_MODE_VERIFY: u32 = 2u32;
+/// What the stores have of a key when it is first asked for is built again, and replaced. Otherwise as `KILN_MODE_ON`.
+pub const KILN_MODE_REFRESH: u32 = 3u32;
 
 /// The settings of a cache.
 #[repr(C)]
@@ -49,18 +52,37 @@ pub struct kiln_options {
     pub mode: u32,
     /// A value that was built in less time is not stored. One that is put always is.
     pub min_store_ns: u64,
+    /// If not 0, a publish or a put leaves its upload to the background, while at most so many bytes wait there. Call
+    /// `kiln_cache_flush` or `kiln_cache_free` before the process exits, or those writes are lost.
+    pub write_behind_bytes: u64,
+    /// The most lookups that run in the background at once, and the most uploads. 0: 8.
+    pub max_threads: u64,
+    /// NULL: the cache starts threads of its own, once it has work for them.
+    pub executor: *const kiln_executor,
 }
 growable!(
     kiln_options,
     least_size = 56,
-    [name, compat, value_type, max_entries, max_bytes, policy, mode, min_store_ns]
+    [
+        name,
+        compat,
+        value_type,
+        max_entries,
+        max_bytes,
+        policy,
+        mode,
+        min_store_ns,
+        write_behind_bytes,
+        max_threads,
+        executor
+    ]
 );
 
 pub(super) fn or_default(value: u64, default: u64) -> u64 {
     if value == 0 { default } else { value }
 }
 
-unsafe fn read_options(options: *const kiln_options) -> Result<Options> {
+unsafe fn read_options(options: *const kiln_options, executor: Result<Option<Executor>>) -> Result<Options> {
     // SAFETY: passed on from the caller.
     let given = unsafe { kiln_options::read(options) }?;
     // SAFETY: as above.
@@ -77,6 +99,7 @@ unsafe fn read_options(options: *const kiln_options) -> Result<Options> {
         KILN_MODE_ON => Mode::On,
         KILN_MODE_OFF => Mode::Off,
         KILN_MODE_VERIFY => Mode::Verify,
+        KILN_MODE_REFRESH => Mode::Refresh,
         unknown => return Err(Error::invalid(format!("kiln_options.mode {unknown} is unknown"))),
     };
     let defaults = Options::default();
@@ -88,18 +111,23 @@ unsafe fn read_options(options: *const kiln_options) -> Result<Options> {
         min_store_time: Duration::from_nanos(given.min_store_ns),
         max_entries: or_default(given.max_entries, defaults.max_entries),
         max_bytes: or_default(given.max_bytes, defaults.max_bytes),
+        write_behind_bytes: given.write_behind_bytes,
+        max_threads: or_default(given.max_threads, defaults.max_threads as u64) as usize,
+        executor: executor?,
     })
 }
 
-/// Makes a cache, which the caller owns. Copies the options and takes the value type's context: on failure `*out` is
-/// NULL and `free_context` has been called. Does not block.
+/// Makes a cache, which the caller owns. Copies the options and takes the contexts of the value type and the
+/// executor: on failure `*out` is NULL and each `free_context` has been called. Does not block.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kiln_cache_new(options: *const kiln_options, out: *mut *mut kiln_cache) -> kiln_status {
     call(|| {
-        // SAFETY: the header's contract. The context is adopted first, so that every failure frees it.
+        // SAFETY: the header's contract. The contexts are adopted first, so that every failure frees them.
         let (host_type, out, options) = unsafe {
             let host_type = HostType::adopt(kiln_options::read_unchecked(options).value_type);
-            (host_type, boundary::output(out, "out", ptr::null_mut())?, read_options(options)?)
+            // An uninitialized struct_size must not lead to a pointer that the host never set.
+            let executor = kiln_options::read(options).and_then(|given| executor::adopt(given.executor));
+            (host_type, boundary::output(out, "out", ptr::null_mut())?, read_options(options, executor)?)
         };
         let cache = Cache::with_value_type(options, Arc::clone(&host_type));
         *out = Box::into_raw(Box::new(kiln_cache { cache, host_type }));
@@ -107,7 +135,8 @@ pub unsafe extern "C" fn kiln_cache_new(options: *const kiln_options, out: *mut 
     })
 }
 
-/// Frees the cache, and destroys the values that no ref holds. Refs and tickets stay valid. Does not block.
+/// Frees the cache, and destroys the values that no ref holds. Refs and tickets stay valid. Blocks only on work
+/// in the background: it cancels the lookups that have not begun to build, and waits for the others and for the uploads.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kiln_cache_free(cache: *mut kiln_cache) {
     // SAFETY: the header's contract. The handle stays whole while destructors run, since they may use it.

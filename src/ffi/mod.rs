@@ -17,6 +17,8 @@ mod value;
 
 mod refs;
 
+mod executor;
+
 mod cache;
 
 mod owner;
@@ -31,9 +33,13 @@ mod lookup;
 
 mod ticket;
 
+mod background;
+
 mod stats;
 
 mod store;
+
+mod host_store;
 
 mod key;
 

@@ -71,11 +71,14 @@ pub unsafe extern "C" fn kiln_cache_list(
 pub const KILN_FORMAT_TEXT: u32 = 0u32;
 /// One JSON object, which only ever gains members.
 pub const KILN_FORMAT_JSON: u32 = 1u32;
+/// The counters, with those of each store, in Prometheus's text format.
+pub const KILN_FORMAT_PROMETHEUS: u32 = 2u32;
 
 pub(super) fn read_format(format: u32) -> Result<Format> {
     match format {
         KILN_FORMAT_TEXT => Ok(Format::Text),
         KILN_FORMAT_JSON => Ok(Format::Json),
+        KILN_FORMAT_PROMETHEUS => Ok(Format::Prometheus),
         _ => Err(Error::invalid(format!("format {format} is unknown"))),
     }
 }

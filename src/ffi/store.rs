@@ -13,13 +13,17 @@ use crate::{Result, Store, StoreOptions, compat};
 
 /// A place where entries outlive the process, and where processes agree on who builds. Whoever can write to it can run
 /// code in its readers.
-pub struct kiln_store(Store);
+pub struct kiln_store(pub(super) Store);
 
 /// The store is never written, claimed or waited on.
 pub const KILN_STORE_READ_ONLY: u32 = 1u32;
 /// New directories and files are open to the group, whatever the umask. Without this they are private to the user,
 /// unless the group can write the store's directory.
 pub const KILN_STORE_SHARED: u32 = 2u32;
+/// New entries are compressed, where that pays. This is the default for all but a directory.
+pub const KILN_STORE_COMPRESS: u32 = 4u32;
+/// No new entry is compressed, so that release 0.1.0 can read each. This overrides `KILN_STORE_COMPRESS`.
+pub const KILN_STORE_NO_COMPRESS: u32 = 8u32;
 
 /// The settings of a store.
 #[repr(C)]
@@ -40,15 +44,17 @@ pub struct kiln_store_options {
 }
 growable!(kiln_store_options, least_size = 40, [flags, max_bytes, max_entries, peer_wait_ms, secret]);
 
-unsafe fn read_options(options: *const kiln_store_options) -> Result<StoreOptions> {
+pub(super) unsafe fn read_options(options: *const kiln_store_options) -> Result<StoreOptions> {
     // SAFETY: passed on from the caller.
     let given = unsafe { kiln_store_options::read(options) }?;
-    check_flags(given.flags, (KILN_STORE_READ_ONLY | KILN_STORE_SHARED).into(), "kiln_store_options.flags")?;
+    let known = KILN_STORE_READ_ONLY | KILN_STORE_SHARED | KILN_STORE_COMPRESS | KILN_STORE_NO_COMPRESS;
+    check_flags(given.flags, known.into(), "kiln_store_options.flags")?;
     let has = |flag| given.flags & u64::from(flag) != 0;
     let defaults = StoreOptions::default();
     Ok(StoreOptions {
         read_only: has(KILN_STORE_READ_ONLY),
         shared: has(KILN_STORE_SHARED),
+        compress: has(KILN_STORE_COMPRESS | KILN_STORE_NO_COMPRESS).then(|| !has(KILN_STORE_NO_COMPRESS)),
         max_bytes: Some(given.max_bytes).filter(|&bytes| bytes != 0),
         max_entries: Some(given.max_entries).filter(|&entries| entries != 0),
         peer_wait: Duration::from_millis(or_default(given.peer_wait_ms, defaults.peer_wait.as_millis() as u64)),
@@ -89,6 +95,15 @@ pub unsafe extern "C" fn kiln_store_free(store: *mut kiln_store) {
 pub unsafe extern "C" fn kiln_cache_attach(cache: *mut kiln_cache, store: *mut kiln_store) -> kiln_status {
     // SAFETY: the header's contract.
     unsafe { on_cache(cache, |cache| cache.attach(&boundary::borrow(store, "store")?.0)) }
+}
+
+/// Attaches `$KILN_STORE`, or else the user's cache directory, with the budget `$KILN_MAX_SIZE`, and behind it each location
+/// in `$KILN_REMOTE`. If a variable is malformed, the error names it and nothing is attached. Borrows the cache, and blocks
+/// as `kiln_cache_attach` does.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kiln_cache_attach_from_environment(cache: *mut kiln_cache) -> kiln_status {
+    // SAFETY: the header's contract.
+    unsafe { on_cache(cache, |cache| cache.attach_from_environment()) }
 }
 
 /// Says that the value of `ref`, which came from this cache, does not work. It leaves memory and the writable stores, and

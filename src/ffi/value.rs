@@ -9,11 +9,21 @@ use super::bytes::{append, kiln_bytes, kiln_bytes_free};
 use super::status::{KILN_OK, call_host, kiln_status};
 use crate::{Error, Payload, Result, ValueType};
 
-/// Where `serialize` writes. Valid only during that call.
+/// Where `serialize`, and the `get` of a host's store, write. Valid only during that call.
 pub struct kiln_sink {
     buffer: Vec<u8>,
     /// A failed write spoils the entry, even if the host ignores it.
     state: Result<()>,
+}
+
+impl kiln_sink {
+    pub(super) fn new(buffer: Vec<u8>) -> Self {
+        Self { buffer, state: Ok(()) }
+    }
+
+    pub(super) fn finish(self) -> Result<Vec<u8>> {
+        self.state.map(|()| self.buffer)
+    }
 }
 
 /// How a cache treats the host's values. It is copied by `kiln_cache_new`, and every callback is optional.
@@ -100,11 +110,10 @@ impl ValueType<HostValue> for Arc<HostType> {
         let Some(serialize) = self.callbacks.serialize else {
             return append(out, value.as_bytes().unwrap_or_default());
         };
-        let mut sink = kiln_sink { buffer: std::mem::take(out), state: Ok(()) };
+        let mut sink = kiln_sink::new(std::mem::take(out));
         // SAFETY: the host's callback, with the host's context and a live value.
         call_host("serialize", || unsafe { serialize(self.callbacks.context, value.pointer, &raw mut sink) })?;
-        *out = sink.buffer;
-        sink.state
+        sink.finish().map(|written| *out = written)
     }
 
     fn deserialize(&self, payload: Payload) -> Result<HostValue> {

@@ -26,11 +26,6 @@ pub struct Flights<T> {
     cleared: Vec<Arc<Flight<T>>>,
 }
 
-/// The table takes its tags from a hash's high bits, and its positions from the low ones.
-fn widen(hash: u32) -> u64 {
-    u64::from(hash) << 32 | u64::from(hash)
-}
-
 impl<T: Clone> Flights<T> {
     pub fn new() -> Self {
         Self { attached: HashTable::new(), cleared: Vec::new() }
@@ -38,19 +33,19 @@ impl<T: Clone> Flights<T> {
 
     /// The flight that a new caller joins.
     pub fn get(&self, key: Hashed<'_>) -> Option<&Arc<Flight<T>>> {
-        self.attached.find(widen(key.hash), |flight| flight.key() == key).filter(|flight| !flight.is_inherited())
+        self.attached.find(key.wide_hash(), |flight| flight.key() == key).filter(|flight| !flight.is_inherited())
     }
 
     /// Starts a flight that the calling thread leads, in place of any that is attached for the key.
     pub fn start(&mut self, key: Hashed<'_>, stage: Stage, is_refresh: bool) -> Result<Arc<Flight<T>>> {
         let flight = Flight::new(key, stage, is_refresh)?;
         self.take_attached(key);
-        self.attached.insert_unique(widen(key.hash), Arc::clone(&flight), |flight| widen(flight.key().hash));
+        self.attached.insert_unique(key.wide_hash(), Arc::clone(&flight), |flight| flight.key().wide_hash());
         Ok(flight)
     }
 
     fn take_attached(&mut self, key: Hashed<'_>) -> Option<Arc<Flight<T>>> {
-        let entry = self.attached.find_entry(widen(key.hash), |flight| flight.key() == key).ok()?;
+        let entry = self.attached.find_entry(key.wide_hash(), |flight| flight.key() == key).ok()?;
         Some(entry.remove().0).filter(|flight| !flight.is_inherited())
     }
 
@@ -79,7 +74,7 @@ impl<T: Clone> Flights<T> {
     /// Takes out this very flight, and says how it stood.
     pub fn remove(&mut self, flight: &Arc<Flight<T>>) -> Standing {
         let is_it = |other: &Arc<_>| Arc::ptr_eq(other, flight);
-        let standing = match self.attached.find_entry(widen(flight.key().hash), is_it).map(|entry| entry.remove()) {
+        let standing = match self.attached.find_entry(flight.key().wide_hash(), is_it).map(|entry| entry.remove()) {
             Ok(_) => Standing::Attached,
             Err(_) if self.cleared.extract_if(.., |other| is_it(other)).count() > 0 => Standing::Cleared,
             Err(_) => Standing::Detached,

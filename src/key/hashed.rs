@@ -59,6 +59,13 @@ pub struct Hashed<'a> {
     pub key: Key<'a>,
 }
 
+impl Hashed<'_> {
+    /// For hashbrown, which takes its tags from a hash's high bits and its positions from the low ones.
+    pub fn wide_hash(self) -> u64 {
+        u64::from(self.hash) << 32 | u64::from(self.hash)
+    }
+}
+
 /// For the tables that are keyed by the library's own numbers.
 pub type NumberHasher = BuildHasherDefault<ahash::AHasher>;
 

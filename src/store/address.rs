@@ -61,6 +61,11 @@ impl Address {
         self.take(name).map(parse).transpose()
     }
 
+    pub fn take_flag(&mut self, name: &str) -> Result<Option<bool>> {
+        let refusal = || Error::invalid(format!("location: {name} is on or off"));
+        self.take(name).map(|text| settings::parse_flag(&text).ok_or_else(refusal)).transpose()
+    }
+
     /// Refuses any setting that has not been taken.
     pub fn check_rest(&self, known: &str) -> Result<()> {
         if self.settings.is_empty() {

@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::Path;
 
 use super::backend::Listed;
+use super::compression;
 use super::format::{self, Flaw};
 use super::handle::Store;
 use super::id::{Id, Scope, is_hex};
@@ -84,6 +85,11 @@ impl Admin {
     /// Checks an entry as a cache would, or without `needs_signature` as one that has no secret.
     pub fn check(&self, id: Id, entry: &[u8], needs_signature: bool) -> Result<(), Flaw> {
         let (header, _) = format::parse(entry, if needs_signature { self.reader.signing_keys() } else { &[] })?;
+        if format::is_compressed(entry)
+            && let Ok(Err(flaw)) = compression::decompress(entry)
+        {
+            return Err(flaw);
+        }
         (Scope::new(header.name, header.compat).id_of(header.key) == id).then_some(()).ok_or(format::MISPLACED)
     }
 

@@ -7,7 +7,9 @@ use twox_hash::XxHash3_128;
 use crate::key::{Key, KeyKind};
 
 const MAGIC: [u8; 8] = *b"KILN\r\n\x1a\n";
-const FORMAT: u32 = 1;
+/// The format of an entry whose payload is as it was serialized, and of one whose payload is a zstd frame.
+const PLAIN: u32 = 1;
+const COMPRESSED: u32 = 2;
 
 const FORMAT_AT: usize = 8;
 const CHECKSUM_AT: usize = 16;
@@ -19,6 +21,8 @@ const CREATED_NS_AT: usize = 80;
 pub const VERSION_END: usize = CREATED_NS_AT + 8;
 const SIZES_AT: usize = 88;
 const KEY_KIND_AT: usize = 104;
+/// Repeats what the format says, where the checksum and the signature cover it.
+const IS_COMPRESSED_AT: usize = 108;
 /// The part of an entry whose fields have fixed places.
 pub const HEAD_SIZE: usize = 112;
 const PAYLOAD_ALIGNMENT: usize = 64;
@@ -58,16 +62,29 @@ pub enum Flaw {
 pub fn begin(header: &Header<'_>) -> Result<Vec<u8>, TryReserveError> {
     let (kind, key) = header.key.stored();
     let parts = [header.name.as_bytes(), header.compat.as_bytes(), header.producer.as_bytes(), &key];
-    let mut entry = [&MAGIC[..], &FORMAT.to_le_bytes(), &(!FORMAT).to_le_bytes()].concat();
+    let mut entry = MAGIC.to_vec();
     entry.resize(BUILD_NS_AT, 0);
     entry.extend([header.build_ns, header.created_ns].iter().flat_map(|time| time.to_le_bytes()));
     entry.extend(parts.iter().flat_map(|part| (part.len() as u32).to_le_bytes()));
     entry.extend(kind.0.to_le_bytes());
     entry.resize(HEAD_SIZE, 0);
+    set_compressed(&mut entry, false);
     entry.try_reserve_exact(payload_start(&entry) as usize - HEAD_SIZE)?;
     parts.iter().for_each(|part| entry.extend_from_slice(part));
     entry.resize(entry.len().next_multiple_of(PAYLOAD_ALIGNMENT), 0);
     Ok(entry)
+}
+
+pub(super) fn set_compressed(head: &mut [u8], is_compressed: bool) {
+    let format = if is_compressed { COMPRESSED } else { PLAIN };
+    for (at, number) in [(FORMAT_AT, format), (FORMAT_AT + 4, !format), (IS_COMPRESSED_AT, is_compressed.into())] {
+        head[at..at + 4].copy_from_slice(&number.to_le_bytes());
+    }
+}
+
+/// Whether the payload is a zstd frame.
+pub fn is_compressed(head: &[u8]) -> bool {
+    field(head, IS_COMPRESSED_AT) != [0; 4]
 }
 
 /// Fills in the payload's size, the signature and the checksum.
@@ -107,12 +124,14 @@ pub fn version(head: &[u8]) -> u64 {
 pub fn check_head(head: &[u8]) -> Result<u64, Flaw> {
     // With its complement, so that a flipped bit does not pass for a newer format and stay for ever.
     let [format, complement] = [FORMAT_AT, FORMAT_AT + 4].map(|at| u32::from_le_bytes(field(head, at)));
-    if field(head, 0) != MAGIC || format != !complement || format < FORMAT {
+    if field(head, 0) != MAGIC || format != !complement || format < PLAIN {
         Err(Flaw::Damaged("it does not start as an entry does"))
-    } else if format > FORMAT {
+    } else if format > COMPRESSED {
         Err(Flaw::Newer)
     } else if head.len() < HEAD_SIZE {
         Err(WRONG_SIZE)
+    } else if is_compressed(head) != (format == COMPRESSED) {
+        Err(Flaw::Damaged("its format does not fit its payload"))
     } else {
         Ok(payload_start(head).saturating_add(u64::from_le_bytes(field(head, PAYLOAD_SIZE_AT))))
     }

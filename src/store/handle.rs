@@ -7,8 +7,10 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use super::backend::{Backend, Opened};
+use super::compression;
 use super::dir::Directory;
 use super::format::{self, Flaw, HEAD_SIZE};
+use super::host::{HostBackend, HostStore};
 use super::id::{Id, Scope};
 use super::location::{self, Location};
 use super::options::StoreOptions;
@@ -61,9 +63,13 @@ impl Deref for Payload {
     }
 }
 
-/// A sound entry. The payload's buffer is the whole of it.
+/// A sound entry. The payload's buffer is the whole of it, in format 1.
 pub struct Stored {
     pub payload: Payload,
+    /// Its size in the store.
+    pub size: u64,
+    /// If so, the buffer is not sealed.
+    pub was_compressed: bool,
     pub build_ns: u64,
     pub version: u64,
 }
@@ -89,19 +95,32 @@ impl Store {
     pub(super) fn open_quietly(location: Option<&OsStr>, mut options: StoreOptions) -> Result<(Self, io::Result<()>)> {
         let signing_keys = secret::signing_keys(options.secret.take())?;
         let mut state = Ok(());
-        let Opened { name, backend } = location::open_with(location, |location| match location {
+        let opened = location::open_with(location, |location| match location {
             Location::Directory(path) => {
                 let directory;
                 (directory, state) = Directory::open(path, &options);
                 Ok(Opened { name: directory.root().to_string_lossy().into(), backend: Ok(Box::new(directory)) })
             }
-            Location::Server(open, address) => open(address, &options),
+            Location::Server(open, mut address) => {
+                options.compress = address.take_flag("compress")?.or(options.compress);
+                open(address, &options)
+            }
             Location::Unknown(why) => Ok(Opened { name: "directory".into(), backend: Err(io::Error::other(why)) }),
         })?;
-        let inner = Inner { backend, name: name.into(), options, signing_keys, warned_of: Mutex::default() };
-        let store = Self(Arc::new(inner));
+        let store = Self::new(opened, options, signing_keys);
         let state = state.and_then(|()| store.backend().map(drop));
         Ok((store, state))
+    }
+
+    /// A store that the host keeps. `name` tells it from others in messages and reports. Fails only for an empty secret.
+    pub fn from_host(name: &str, host: impl HostStore + 'static, mut options: StoreOptions) -> Result<Self> {
+        let signing_keys = secret::signing_keys(options.secret.take())?;
+        let backend = Box::new(HostBackend(Arc::new(host)));
+        Ok(Self::new(Opened { name: format!("host:{name}"), backend: Ok(backend) }, options, signing_keys))
+    }
+
+    fn new(Opened { name, backend }: Opened, options: StoreOptions, signing_keys: Vec<format::SigningKey>) -> Self {
+        Self(Arc::new(Inner { backend, name: name.into(), options, signing_keys, warned_of: Mutex::default() }))
     }
 
     /// Its bytes, unchecked.
@@ -129,6 +148,10 @@ impl Store {
         self.backend().map_or(true, Backend::is_remote)
     }
 
+    pub(crate) fn compresses(&self) -> bool {
+        self.0.options.compress.unwrap_or_else(|| self.is_remote())
+    }
+
     pub(crate) fn peer_wait(&self) -> Duration {
         self.0.options.peer_wait
     }
@@ -148,9 +171,15 @@ impl Store {
                 header.name == scope.name && header.compat == scope.compat && header.key.stored() == key.stored();
             is_wanted.then_some((header.build_ns, start)).ok_or(format::MISPLACED)
         });
-        Ok(match checked {
-            Ok((build_ns, start)) => {
-                Found::Entry(Stored { payload: Payload { range: start..buffer.len(), buffer }, build_ns, version })
+        let (size, was_compressed) = (buffer.len() as u64, format::is_compressed(&buffer));
+        let plain = match checked {
+            Ok(facts) if was_compressed => compression::decompress(&buffer)?.map(|plain| (plain, facts)),
+            checked => checked.map(|facts| (buffer, facts)),
+        };
+        Ok(match plain {
+            Ok((buffer, (build_ns, start))) => {
+                let payload = Payload { range: start..buffer.len(), buffer };
+                Found::Entry(Stored { payload, size, was_compressed, build_ns, version })
             }
             Err(flaw) => Found::Flawed { flaw, version },
         })

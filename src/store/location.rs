@@ -99,7 +99,7 @@ fn expand_home(path: &Path) -> Option<PathBuf> {
 }
 
 /// The scheme in lower case, and what follows `://`.
-fn split_scheme(location: &[u8]) -> Option<(String, &[u8])> {
+pub fn split_scheme(location: &[u8]) -> Option<(String, &[u8])> {
     let length = location.iter().position(|byte| !byte.is_ascii_alphanumeric() && !b"+-.".contains(byte))?;
     let (scheme, rest) = location.split_at(length);
     Some((String::from_utf8_lossy(scheme).to_lowercase(), rest.strip_prefix(b"://")?))

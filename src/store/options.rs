@@ -18,6 +18,8 @@ pub struct StoreOptions {
     pub peer_wait: Duration,
     /// Entries are signed with it, and those that are not are rejected. `None`: `$KILN_SECRET`, if that is set.
     pub secret: Option<Vec<u8>>,
+    /// Whether new entries are compressed, where that pays. `None`: on a server or a host's store, not in a directory.
+    pub compress: Option<bool>,
     /// False for the command, whose writes evict nothing and leave the remembered budget as it is.
     pub(crate) keeps_budget: bool,
 }
@@ -31,6 +33,7 @@ impl Default for StoreOptions {
             max_entries: None,
             peer_wait: Duration::from_secs(600),
             secret: None,
+            compress: None,
             keeps_budget: true,
         }
     }

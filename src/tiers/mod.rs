@@ -3,6 +3,7 @@
 //! A miss uses a [`Search`] to load an entry or to claim its key, and an [`Upload`] to store a new one and release the
 //! claims. The locks here may be taken under the cache's, and never the other way round.
 
+mod key_list;
 mod pending;
 mod rejected;
 mod search;
@@ -11,8 +12,10 @@ mod survey;
 mod tier;
 mod upload;
 
+pub use key_list::{KeyList, ListedKey};
 pub use pending::Keyed;
 pub use search::{Obstacle, Purpose, Search, Step};
 pub use stack::{Stores, Tiers};
 pub use survey::Survey;
+pub use tier::StoreStats;
 pub use upload::{Built, Claims, Upload};

@@ -1,5 +1,6 @@
 //! Before a build: reading the stores, and claiming the key among other processes.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::stack::{Stores, Tiers, writable};
@@ -64,6 +65,8 @@ pub struct Search<'a> {
     useless: Vec<usize>,
     /// The position and version of each intact entry that this process cannot use. They stay, since others may.
     unusable: Vec<(usize, u64)>,
+    /// The positions of stores that have answered, but not with the entry that was used.
+    missed: BTreeSet<usize>,
     /// The position of the store that was read last, and how long that took.
     last_read: (usize, Duration),
     obstacle: Option<Obstacle>,
@@ -80,7 +83,8 @@ impl<'a> Search<'a> {
         may_wait: bool,
         deadline: Deadline<'a>,
     ) -> Self {
-        let (claims, useless, unusable, last_read, obstacle, has_waited, has_warned_of_wait) = Default::default();
+        let (claims, useless, unusable, missed, last_read, obstacle, has_waited, has_warned_of_wait) =
+            Default::default();
         let (id, progress) = (tiers.scope.id_of(key.key), Progress::Start);
         Self {
             tiers,
@@ -94,6 +98,7 @@ impl<'a> Search<'a> {
             claims,
             useless,
             unusable,
+            missed,
             last_read,
             obstacle,
             has_waited,
@@ -144,6 +149,10 @@ impl<'a> Search<'a> {
         let started = Instant::now();
         let found = tier.tolerate("read", deadline, store.load(&self.tiers.scope, self.key.key, id, deadline));
         self.last_read = (position, started.elapsed());
+        self.missed.extend(found.is_some().then_some(position));
+        if let Some(Found::Entry(stored)) = &found {
+            tier.counters.bytes_read.add(stored.size);
+        }
         let (is_vacant, obstacle) = match found {
             Some(Found::Nothing) => (true, None),
             Some(Found::Entry(stored)) if self.tiers.rejected.contains(id, stored.version) => {
@@ -235,14 +244,18 @@ impl<'a> Search<'a> {
             && let Ok(write) = OwnedKey::new(self.key).map(|key| self.tiers.pending.begin(key))
             && is_current()
         {
-            write_each(&targets, self.id, &mut stored.payload.buffer, Some(source), &write, self.deadline);
+            let sealed_for = (!stored.was_compressed).then_some(source);
+            write_each(&targets, self.id, &mut stored.payload.buffer, sealed_for, &write, self.deadline);
         }
         self.release_claims();
     }
 
-    /// How long it took to read what was just found.
-    pub fn read_time(&self) -> Duration {
-        self.last_read.1
+    /// Counts what was just found as its store's hit. Returns how long it took to read.
+    pub fn accept(&mut self) -> Duration {
+        let (position, read_time) = self.last_read;
+        self.missed.remove(&position);
+        self.stores[position].counters.hits.bump();
+        read_time
     }
 
     /// Says that what was just found cannot be used here. It stays in its store until a new value replaces it.
@@ -273,6 +286,7 @@ impl<'a> Search<'a> {
 
 impl Drop for Search<'_> {
     fn drop(&mut self) {
+        self.missed.iter().for_each(|&position| self.stores[position].counters.misses.bump());
         self.release_claims();
     }
 }

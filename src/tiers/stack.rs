@@ -7,12 +7,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::pending::PendingWrites;
 use super::rejected::Rejected;
-use super::tier::{Counters, Tier};
-use crate::counter::{Counter, Reading};
+use super::tier::{Counters, StoreStats, Tier};
+use crate::counter::Reading;
 use crate::deadline::Deadline;
 use crate::error::Result;
 use crate::key::Key;
-use crate::store::{Id, Scope, Store, Trouble};
+use crate::store::{Found, Id, Scope, Store, Trouble};
 use crate::sys::sync::Mutex;
 
 /// In the order attached, and never empty.
@@ -64,9 +64,8 @@ impl Tiers {
         (!memory_only && key.is_storable()).then(|| self.stores()).flatten()
     }
 
-    /// The sum of one counter over the stores.
-    pub fn total(&self, reading: Reading, counter: fn(&Counters) -> &Counter) -> u64 {
-        self.stores().iter().flat_map(|stores| stores.iter()).map(|tier| reading(counter(&tier.counters))).sum()
+    pub fn stats(&self, read: Reading) -> Vec<StoreStats> {
+        self.stores().iter().flat_map(|stores| stores.iter()).map(|tier| tier.stats(read)).collect()
     }
 
     /// From here on this cache does not load that version, and a new value of its key replaces it.
@@ -74,6 +73,25 @@ impl Tiers {
         if self.rejected.insert(id, version) {
             tier.counters.rejections.bump();
             tier.store.warn(Trouble::Rejected, format_args!("entry {id} is built again, because {why}"));
+        }
+    }
+
+    /// The first time that it is called for a key, passes over whatever the stores have. What is stored later, here or by
+    /// a peer, is loaded as usual.
+    pub fn distrust_once(&self, stores: &Stores, key: Key<'_>, deadline: Deadline<'_>) {
+        // No entry has this version.
+        const SEEN: u64 = 0;
+        let id = self.scope.id_of(key);
+        if self.rejected.contains(id, SEEN) {
+            return;
+        }
+        for tier in stores.iter() {
+            if let Some(Found::Entry(version)) = tier.tolerate("read", deadline, tier.store.version(id, deadline)) {
+                self.rejected.insert(id, version);
+            }
+        }
+        if deadline.check().is_ok() {
+            self.rejected.insert(id, SEEN);
         }
     }
 

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::key::Key;
 use crate::log::log;
 use crate::store::format::{self, Flaw, Header};
-use crate::store::{Claim, Found, Id, Store, Trouble, Waiters};
+use crate::store::{Claim, Found, Id, Store, Trouble, Waiters, compression};
 use crate::sys::process;
 
 /// What the stores are told of a new value.
@@ -36,12 +36,27 @@ pub struct Upload {
     write: PendingWrite,
     /// What the stores have of this key is about to be removed, so it must not keep the new value out.
     must_replace: bool,
+    /// What [`Self::prepare`] has made.
+    prepared: Option<Option<Vec<u8>>>,
 }
 
 impl Upload {
     /// Call this under the cache's lock, so that of two values of one key the later one wins here too.
     pub fn begin(tiers: &Tiers, stores: Stores, value: impl Keyed) -> Self {
-        Self { stores, must_replace: tiers.pending.has_removal(value.key()), write: tiers.pending.begin(value) }
+        let must_replace = tiers.pending.has_removal(value.key());
+        Self { stores, must_replace, write: tiers.pending.begin(value), prepared: None }
+    }
+
+    /// Serializes ahead of [`Self::run`], and returns the entry's size.
+    pub fn prepare(
+        &mut self,
+        tiers: &Tiers,
+        built: &Built<'_>,
+        serialize: impl FnOnce(&mut Vec<u8>) -> Result<()>,
+    ) -> u64 {
+        let first = writable(&self.stores).next().filter(|_| built.is_worth_storing);
+        let entry = self.prepared.insert(first.and_then(|first| make_entry(tiers, first, built, serialize)));
+        entry.as_ref().map_or(0, |entry| entry.len() as u64)
     }
 
     /// `None` if no store wanted the value, or `serialize` failed.
@@ -53,7 +68,7 @@ impl Upload {
         claims: Claims,
         deadline: Deadline<'_>,
     ) -> Option<Uploaded> {
-        let Self { stores, write, must_replace } = self;
+        let Self { stores, write, must_replace, prepared } = self;
         let id = tiers.scope.id_of(built.key);
         // Beside read-only stores alone, a refresh changes only memory, as every other call does.
         let is_refresh = built.is_refresh && writable(&stores).next().is_some();
@@ -77,7 +92,8 @@ impl Upload {
             seen.push((tier, found));
         }
 
-        let mut entry = targets.first().and_then(|first| make_entry(tiers, first.tier, built, serialize));
+        let make = || targets.first().and_then(|first| make_entry(tiers, first.tier, built, serialize));
+        let mut entry = prepared.unwrap_or_else(make);
         let written =
             entry.as_mut().map(|entry| write_each(&targets, id, entry, None, &write, deadline)).unwrap_or_default();
 
@@ -147,11 +163,17 @@ pub fn write_each<'a>(
     write: &PendingWrite,
     deadline: Deadline<'_>,
 ) -> Vec<&'a Store> {
-    let mut written = Vec::new();
+    let (mut written, mut compressed) = (Vec::new(), None);
     for &Target { tier, replace } in targets.iter().take_while(|_| !write.is_cancelled()) {
-        tier.store.seal(entry, sealed_for.replace(&tier.store));
+        let smaller = tier.store.compresses().then(|| compressed.get_or_insert_with(|| compression::compress(entry)));
+        let (entry, sealed_for) = match smaller {
+            Some(Some(smaller)) => (&mut smaller[..], None),
+            _ => (&mut *entry, sealed_for.replace(&tier.store)),
+        };
+        tier.store.seal(entry, sealed_for);
         if tier.ask("write", deadline, |backend| backend.put(id, entry, replace, deadline)) == Some(true) {
             tier.counters.writes.bump();
+            tier.counters.bytes_written.add(entry.len() as u64);
             log!(Debug, "store {}: wrote entry {id}, {} bytes", tier.store, entry.len());
             written.push(tier);
         }

@@ -10,6 +10,7 @@ use super::run::{Node, Run};
 use super::shared::{Shared, TrieStats};
 use crate::cache::{Format, Value, hit_rate};
 use crate::key::records;
+use crate::metrics::{Kind, Metrics};
 
 pub fn counters<V: Value>(trie: &Shared<V>, format: Format) -> String {
     let (stats, rows) = trie.locked(|state| (state.stats(), state.rows()));
@@ -22,6 +23,13 @@ pub fn counters<V: Value>(trie: &Shared<V>, format: Format) -> String {
             "lookups": lookups, "hits": hits, "hit_rate": rate, "by_id": by_id,
         });
         return report.to_string();
+    }
+    if format == Format::Prometheus {
+        let mut metrics = Metrics::default();
+        metrics.family("trie_fusions", Kind::Gauge, "Sequences in the trie.").sample(&[], fusions as f64);
+        metrics.family("trie_lookups_total", Kind::Counter, "Lookups of sequences.").sample(&[], lookups as f64);
+        metrics.family("trie_hits_total", Kind::Counter, "Those of known sequences.").sample(&[], hits as f64);
+        return metrics.into_text();
     }
     let mut text = format!("{fusions} fusions, {lookups} lookups, {hits} hits, hit rate {:.1}%\n", 100.0 * rate);
     rows.iter().for_each(|(id, hits, _)| _ = writeln!(text, "fusion {id}: {hits} hits"));

@@ -82,7 +82,8 @@ kiln_request Actor::any_request() {
 
 void Actor::step() {
   const std::uint64_t roll = below(1000);
-  if (roll < 300) return get();
+  if (roll < 220) return get();
+  if (roll < 300) return start();
   if (roll < 620) {
     const std::uint64_t key = any_key();
     return build(key, any_request());
@@ -102,6 +103,34 @@ void Actor::get() {
   Held held{{}, any_key()};
   const kiln_request request = request_with(below(8) == 0 ? 0 : KILN_REQUEST_PROBE);
   const kiln_status status = kiln_cache_get(stage_.cache, &held.identity, sizeof held.identity, &request, &held.ref);
+  if (expect(status, KILN_MISS) == KILN_OK) {
+    hold(held);
+  }
+}
+
+/// Nothing waits for the outcome, so forks and kills meet queued work.
+void Actor::start() {
+  Held held{{}, any_key()};
+  if (below(4) == 0) {
+    expect(kiln_cache_get_or_start(stage_.cache, &held.identity, sizeof held.identity, nullptr, nullptr, nullptr));
+    return;
+  }
+  kiln_job job{};
+  job.struct_size = sizeof job;
+  job.context = new std::uint64_t(held.identity);
+  job.create = [](void* key, void** value) {
+    *value = create(*static_cast<std::uint64_t*>(key));
+    return KILN_OK;
+  };
+  job.done = [](void* key, kiln_status status, const kiln_ref* ref) {
+    if (status != KILN_TIMEOUT && expect(status, KILN_BUILD_FAILED) == KILN_OK) {
+      check(ref->value, *static_cast<std::uint64_t*>(key));
+    }
+  };
+  job.free_context = [](void* key) { delete static_cast<std::uint64_t*>(key); };
+  const kiln_request request = any_request();
+  const kiln_status status =
+      kiln_cache_get_or_start(stage_.cache, &held.identity, sizeof held.identity, &request, &job, &held.ref);
   if (expect(status, KILN_MISS) == KILN_OK) {
     hold(held);
   }
@@ -251,6 +280,7 @@ void Actor::live_as_child() {
     kiln_cache_acquire(stage_.cache, &key, sizeof key, nullptr, &ref, &ticket);
     raise(SIGKILL);
   }
+  expect(kiln_cache_flush(stage_.cache, nullptr));
   std::_Exit(EXIT_SUCCESS);
 }
 

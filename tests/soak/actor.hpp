@@ -58,6 +58,7 @@ class Actor {
 
   void step();
   void get();
+  void start();
   void build(std::uint64_t key, const kiln_request& request);
   void put();
   void erase();

@@ -42,6 +42,8 @@ kiln_cache* new_cache(std::uint32_t policy) {
   options.value_type = &value_type();
   options.max_entries = kMaxEntries;
   options.policy = policy;
+  options.write_behind_bytes = policy == KILN_POLICY_COST ? 32 << 10 : 0;
+  options.max_threads = 2;
   kiln_cache* cache = nullptr;
   expect(kiln_cache_new(&options, &cache));
   return cache;
@@ -58,6 +60,7 @@ void play_round(Stage& stage, std::mt19937_64& seeds) {
   for (std::thread& thread : threads) {
     thread.join();
   }
+  expect(kiln_cache_flush(stage.cache, nullptr));
   if (const std::unique_ptr<Held> last{stage.passed.exchange(nullptr)}) {
     last->release();
   }
@@ -150,6 +153,7 @@ int main(int argc, char** argv) {
   stage.cache = new_cache(seed % 2 == 0 ? KILN_POLICY_LRU : KILN_POLICY_COST);
   attach(stage.cache, argv[2], std::stoull(argv[3]));
   attach(stage.cache, argv[4], 0);
+  expect(kiln_cache_prefetch_last_run(stage.cache, nullptr));
   expect(kiln_trie_new(stage.cache, nullptr, &stage.trie));
 
   while (!input_has_ended()) {

@@ -49,7 +49,7 @@ pub fn open(mut address: Address, _: &StoreOptions) -> Result<Opened> {
         .transpose()?;
     let region = setting("region", &["AWS_REGION", "AWS_DEFAULT_REGION"], "region").unwrap_or("us-east-1".into());
     let authorities = setting("ca", &["AWS_CA_BUNDLE"], "ca_bundle");
-    address.check_rest("endpoint, region, timeout, lease and ca")?;
+    address.check_rest("endpoint, region, timeout, lease, compress and ca")?;
     let Address { host: name, path, .. } = address;
     let is_name = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
     let bucket = client::locate(endpoint.as_ref(), &name, &region).filter(|_| is_name);

@@ -92,7 +92,7 @@ pub fn open(mut address: Address, options: &StoreOptions) -> Result<Opened> {
     let policy = Policy::take_from(&mut address)?;
     let expire = address.take_duration("expire")?.filter(|_| !options.read_only);
     let (prefix, authorities) = (address.take("prefix").unwrap_or("kilncache:".into()), address.take("ca"));
-    address.check_rest("prefix, expire, timeout, lease and ca")?;
+    address.check_rest("prefix, expire, timeout, lease, compress and ca")?;
     if prefix.contains(['{', '}']) {
         return Err(Error::invalid("location: prefix has a brace, which would put every entry on one node"));
     }

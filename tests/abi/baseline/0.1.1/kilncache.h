@@ -38,7 +38,7 @@
 // Keep what is dearest to get back for the room it takes: by its build time, or its load time if a store has it.
 #define KILN_POLICY_COST 1u
 
-// Cache as usual, unless the environment's `KILN_MODE` is `off` or `verify`.
+// Cache as usual, unless the environment's `KILN_MODE` is `off`, `verify` or `refresh`.
 #define KILN_MODE_ON 0u
 
 // Every lookup misses. Nothing is kept, shared or waited for.
@@ -46,6 +46,9 @@
 
 // Every hit is built again and compared with the cached value. The caller gets the fresh one.
 #define KILN_MODE_VERIFY 2u
+
+// What the stores have of a key when it is first asked for is built again, and replaced. Otherwise as `KILN_MODE_ON`.
+#define KILN_MODE_REFRESH 3u
 
 // Clear the entries in memory. A build in flight serves its waiters and is stored, but is not kept.
 #define KILN_CLEAR_MEMORY 1u
@@ -100,6 +103,12 @@
 // unless the group can write the store's directory.
 #define KILN_STORE_SHARED 2u
 
+// New entries are compressed, where that pays. This is the default for all but a directory.
+#define KILN_STORE_COMPRESS 4u
+
+// No new entry is compressed, so that release 0.1.0 can read each. This overrides `KILN_STORE_COMPRESS`.
+#define KILN_STORE_NO_COMPRESS 8u
+
 // The key was not seen before, or too long ago.
 #define KILN_REASON_NEW 0u
 
@@ -136,6 +145,9 @@
 // One JSON object, which only ever gains members.
 #define KILN_FORMAT_JSON 1u
 
+// The counters, with those of each store, in Prometheus's text format.
+#define KILN_FORMAT_PROMETHEUS 2u
+
 // A full trie refuses a new sequence with `KILN_LIMIT_EXCEEDED`, rather than evict the least recently used one.
 #define KILN_TRIE_STRICT 1u
 
@@ -171,7 +183,7 @@ typedef struct kiln_key kiln_key;
 // A lifetime that entries can be tied to.
 typedef struct kiln_owner kiln_owner;
 
-// Where `serialize` writes. Valid only during that call.
+// Where `serialize`, and the `get` of a host's store, write. Valid only during that call.
 typedef struct kiln_sink kiln_sink;
 
 // A place where entries outlive the process, and where processes agree on who builds. Whoever can write to it can run
@@ -217,6 +229,18 @@ typedef struct kiln_value_type {
   void (*free_context)(void *context);
 } kiln_value_type;
 
+// The host's own threads, in place of those that a cache would start. It is copied by `kiln_cache_new`.
+typedef struct kiln_executor {
+  size_t struct_size;
+  // Passed to every callback.
+  void *context;
+  // Arranges for `run(task)` to be called once on another thread, and returns `KILN_OK`; or refuses, with a failure.
+  // `run` loads, builds and waits for others, so it may take long. It may be called after the cache was freed.
+  kiln_status (*spawn)(void *context, void (*run)(void *task), void *task);
+  // Optional. Called once, when the executor is no longer needed.
+  void (*free_context)(void *context);
+} kiln_executor;
+
 // The settings of a cache.
 typedef struct kiln_options {
   size_t struct_size;
@@ -236,6 +260,13 @@ typedef struct kiln_options {
   uint32_t mode;
   // A value that was built in less time is not stored. One that is put always is.
   uint64_t min_store_ns;
+  // If not 0, a publish or a put leaves its upload to the background, while at most so many bytes wait there. Call
+  // `kiln_cache_flush` or `kiln_cache_free` before the process exits, or those writes are lost.
+  uint64_t write_behind_bytes;
+  // The most lookups that run in the background at once, and the most uploads. 0: 8.
+  uint64_t max_threads;
+  // NULL: the cache starts threads of its own, once it has work for them.
+  const struct kiln_executor *executor;
 } kiln_options;
 
 // The settings of one call.
@@ -260,6 +291,20 @@ typedef struct kiln_request {
 
 // Builds a value. On `KILN_OK` the cache takes `*value`; otherwise the callback keeps whatever it made.
 typedef kiln_status (*kiln_create_fn)(void *context, void **value);
+
+// What `kiln_cache_get_or_start` does in the background. It is copied, and every callback is optional.
+typedef struct kiln_job {
+  size_t struct_size;
+  // Passed to every callback.
+  void *context;
+  // As for `kiln_cache_get_or_create`. Without it, the job only loads.
+  kiln_create_fn create;
+  // Called once if the call returns `KILN_MISS`, perhaps before it has. `status` is `KILN_OK` with a borrowed `value`,
+  // `KILN_MISS` for a job that only loads, or a failure that `kiln_last_error` explains.
+  void (*done)(void *context, kiln_status status, const struct kiln_ref *value);
+  // Called once, whatever the call returns, when the other callbacks are no longer needed.
+  void (*free_context)(void *context);
+} kiln_job;
 
 // A cache's counters and sizes. Each get, acquire or get_or_create counts as exactly one of `hits`, `store_hits` and
 // `misses`.
@@ -303,7 +348,30 @@ typedef struct kiln_stats {
   uint64_t build_ns;
   // The build time of every value that a lookup was served.
   uint64_t saved_ns;
+  // The time spent reading and deserializing the entries that were loaded.
+  uint64_t load_ns;
+  // The time that calls waited for other threads and processes.
+  uint64_t wait_ns;
 } kiln_stats;
+
+// What one cache has done with one of its stores.
+typedef struct kiln_store_stats {
+  size_t struct_size;
+  // Entries that were loaded from it, for a lookup or a prefetch.
+  uint64_t hits;
+  // Lookups and prefetches that it answered, without an entry that could be used.
+  uint64_t misses;
+  // Entries written to it.
+  uint64_t writes;
+  // Operations that failed.
+  uint64_t errors;
+  // Entries that were damaged, or that the host rejected.
+  uint64_t rejections;
+  // The size, as stored, of the sound entries that were read.
+  uint64_t bytes_read;
+  // That of the entries that were written.
+  uint64_t bytes_written;
+} kiln_store_stats;
 
 // The settings of a store.
 typedef struct kiln_store_options {
@@ -320,6 +388,41 @@ typedef struct kiln_store_options {
   // one is an error.
   const char *secret;
 } kiln_store_options;
+
+// One call to a host's store. It and all that it points to are valid during that call.
+typedef struct kiln_store_call {
+  size_t struct_size;
+  // The entry's name: 49 characters, hexadecimal digits and a hyphen.
+  const char *name;
+  // A callback that waits should poll this on its own thread, and fail once it is true.
+  bool (*cancelled)(void *context);
+  // For `cancelled`.
+  void *context;
+} kiln_store_call;
+
+// A store that the host keeps. It sees names and bytes; the library checks, signs, compresses and counts. A callback's
+// failure is counted and warned of, with the message that it set, and fails no lookup.
+typedef struct kiln_store_type {
+  size_t struct_size;
+  // Passed to every callback.
+  void *context;
+  // UTF-8. Tells the store from others in messages and reports.
+  const char *name;
+  // Writes the entry with `kiln_sink_write`, or returns `KILN_MISS`.
+  kiln_status (*get)(void *context, const struct kiln_store_call *call, struct kiln_sink *sink);
+  // Adds the whole entry or nothing. Without `replace`, a store that can tell keeps what it has, and returns `KILN_MISS`.
+  kiln_status (*put)(void *context, const struct kiln_store_call *call, const void *data, size_t size, bool replace);
+  // `KILN_MISS` if there was no such entry.
+  kiln_status (*remove)(void *context, const struct kiln_store_call *call);
+  // Optional: without it, nobody waits for another process. In one step: unless another holder has the name and its
+  // term has not passed, gives it to `*holder` for `term_ms` from now. Then sets `*holder` to whoever has it. A term of 0
+  // thus releases a claim. A thread of the library renews claims.
+  kiln_status (*claim)(void *context, const struct kiln_store_call *call, uint64_t term_ms, uint64_t *holder);
+  // How long the claim of a dead process lasts, at most a day. 0: 15 seconds.
+  uint64_t lease_ms;
+  // Optional. Called once, when no cache uses the store any more.
+  void (*free_context)(void *context);
+} kiln_store_type;
 
 // Has the layout of DLPack's `DLTensor`, so a pointer to one may be cast. It never changes. The data is never read.
 typedef struct kiln_tensor {
@@ -498,11 +601,12 @@ kiln_status kiln_sink_write(struct kiln_sink *sink, const void *data, size_t siz
 // Fills `*out` with another ref to the same value, which the caller owns. Does not block.
 kiln_status kiln_ref_clone(const struct kiln_ref *ref, struct kiln_ref *out);
 
-// Makes a cache, which the caller owns. Copies the options and takes the value type's context: on failure `*out` is
-// NULL and `free_context` has been called. Does not block.
+// Makes a cache, which the caller owns. Copies the options and takes the contexts of the value type and the
+// executor: on failure `*out` is NULL and each `free_context` has been called. Does not block.
 kiln_status kiln_cache_new(const struct kiln_options *options, struct kiln_cache **out);
 
-// Frees the cache, and destroys the values that no ref holds. Refs and tickets stay valid. Does not block.
+// Frees the cache, and destroys the values that no ref holds. Refs and tickets stay valid. Blocks only on work
+// in the background: it cancels the lookups that have not begun to build, and waits for the others and for the uploads.
 void kiln_cache_free(struct kiln_cache *cache);
 
 // Changes the budget in entries, and evicts at once to meet it. Here 0 keeps nothing, and `KILN_UNLIMITED` lifts the
@@ -609,8 +713,35 @@ void kiln_ticket_fail(struct kiln_ticket *ticket, const char *message);
 // Blocks only to release a claim in a store.
 void kiln_ticket_abandon(struct kiln_ticket *ticket);
 
+// Returns `KILN_OK` with a ref in `*out`, which the caller owns, if the value is in memory. Otherwise returns `KILN_MISS`,
+// and runs `job` in the background, unless it can share the lookup of an earlier call. Takes the job's context.
+//
+// With `job` and `out` both NULL this is a prefetch: it loads the key from the stores, counts as no lookup, and returns
+// `KILN_OK`. Does not block, and so does not use the request's `cancelled`.
+kiln_status kiln_cache_get_or_start(struct kiln_cache *cache,
+                                    const void *key,
+                                    size_t key_size,
+                                    const struct kiln_request *request,
+                                    const struct kiln_job *job,
+                                    struct kiln_ref *out);
+
+// Prefetches the keys that were used by the last run that gave this `name`, which is UTF-8. `kiln_cache_flush` and
+// `kiln_cache_free` store those of this run. Call it once, after the stores are attached. Borrows both, and does not block.
+kiln_status kiln_cache_prefetch_last_run(struct kiln_cache *cache,
+                                         const char *name);
+
+// Blocks until no lookup and no upload is left in the background, or the request times out or is cancelled. Borrows both.
+kiln_status kiln_cache_flush(struct kiln_cache *cache,
+                             const struct kiln_request *request);
+
 // Fills `*out`, whose `struct_size` the caller has set. Borrows both, and does not block.
 kiln_status kiln_cache_stats(const struct kiln_cache *cache, struct kiln_stats *out);
+
+// Fills `*out`, whose `struct_size` the caller has set, for the store that was attached after `index` others; `KILN_MISS`
+// if there is none. Borrows both, and does not block.
+kiln_status kiln_cache_store_stats(const struct kiln_cache *cache,
+                                   size_t index,
+                                   struct kiln_store_stats *out);
 
 // Opens a store, which the caller owns. `location` is a path, or a URL such as `redis://cache` or
 // `s3://bucket/prefix`; NULL is `$KILN_STORE`, or else `kilncache` in the user's cache directory.
@@ -628,6 +759,11 @@ void kiln_store_free(struct kiln_store *store);
 // hit is copied to the writable ones before it. Borrows both. Blocks while it brings the store within its budget.
 kiln_status kiln_cache_attach(struct kiln_cache *cache, struct kiln_store *store);
 
+// Attaches `$KILN_STORE`, or else the user's cache directory, with the budget `$KILN_MAX_SIZE`, and behind it each location
+// in `$KILN_REMOTE`. If a variable is malformed, the error names it and nothing is attached. Borrows the cache, and blocks
+// as `kiln_cache_attach` does.
+kiln_status kiln_cache_attach_from_environment(struct kiln_cache *cache);
+
 // Says that the value of `ref`, which came from this cache, does not work. It leaves memory and the writable stores, and
 // this cache never loads it again; a newer value of its key stays. Borrows both. Blocks only on stores.
 kiln_status kiln_cache_reject(struct kiln_cache *cache,
@@ -639,6 +775,12 @@ kiln_status kiln_compat_cpu(struct kiln_bytes **out);
 // For a compat: the build id of the loaded library that holds `address`, as text that the caller owns. For a library
 // without one, it blocks to take a digest of its file instead.
 kiln_status kiln_compat_library(const void *address, struct kiln_bytes **out);
+
+// Makes a store of the host's callbacks, which the caller owns. Copies `store_type` and takes its context: on failure
+// `*out` is NULL and `free_context` has been called. The options' budgets do not apply. Does not block.
+kiln_status kiln_store_new(const struct kiln_store_type *store_type,
+                           const struct kiln_store_options *options,
+                           struct kiln_store **out);
 
 // Makes an empty builder, which the caller owns. Does not block.
 kiln_status kiln_key_new(struct kiln_key **out);

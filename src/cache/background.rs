@@ -1,0 +1,160 @@
+//! Lookups that leave their miss to another thread. There it is the miss of `miss.rs`, so it shares builds with all others.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::jobs::{Create, Job, Started, Terms};
+use super::miss::{Looked, Lookup};
+use super::options::{Request, Value};
+use super::resolve::Resolver;
+use super::shared::Shared;
+use crate::deadline::{Cancellation, Deadline};
+use crate::error::{Error, ErrorKind, Result};
+use crate::key::Hashed;
+use crate::log::log;
+use crate::memory::Ref;
+use crate::tiers::KeyList;
+
+/// Queues a lookup, or joins the one that is under way.
+pub fn start<V: Value>(shared: &Arc<Shared<V>>, key: Hashed<'_>, request: &Request<'_>, job: Job<V>) -> Result<()> {
+    let (Job { create, mut done }, &Request { refresh, memory_only, no_wait, no_peer_wait, timeout, .. }) =
+        (job, request);
+    let terms = Terms { will_build: create.is_some(), refresh, memory_only, no_wait, no_peer_wait, timeout };
+    let is_prefetch = create.is_none() && done.is_none();
+    if done.is_none() && shared.bypasses(key.key) {
+        shared.counters.misses.add((!is_prefetch).into());
+        return Ok(());
+    }
+    let (new, may_share) = (Started::new(key, terms)?, !refresh && !shared.bypasses(key.key));
+    let has_joined = shared.locked(|state| {
+        let joined = state.jobs.get(key, terms).filter(|_| may_share);
+        joined.unwrap_or(&new).listeners.lock().extend(done.take());
+        let has_joined = joined.is_some();
+        if may_share && !has_joined {
+            state.jobs.insert(&new);
+        }
+        has_joined
+    });
+    if has_joined {
+        shared.counters.misses.add((!is_prefetch).into());
+    } else {
+        let cache = Arc::clone(shared);
+        shared.lookups.submit(0, Box::new(move |turn| run(&cache, &new, create, is_prefetch, turn)));
+    }
+    Ok(())
+}
+
+fn run<V: Value>(
+    shared: &Arc<Shared<V>>,
+    job: &Arc<Started<V>>,
+    create: Option<Create<V>>,
+    is_prefetch: bool,
+    turn: Result<()>,
+) {
+    let (key, Terms { will_build, refresh, memory_only, no_wait, no_peer_wait, timeout }) =
+        (job.key.borrow(), job.terms);
+    let tell = |outcome: Result<Option<Ref<V>>>| {
+        shared.locked(|state| state.jobs.remove(job));
+        let listeners = std::mem::take(&mut *job.listeners.lock());
+        if let Err(error) = &outcome
+            && listeners.is_empty()
+            && error.kind() != ErrorKind::Cancelled
+        {
+            shared.warn_of_unheard(key.key, error);
+        }
+        listeners.into_iter().for_each(|done| done(outcome.clone()));
+    };
+    let look_up = || {
+        turn?;
+        let is_closed = || shared.is_closed.load(Relaxed);
+        let cancellation = Cancellation::new(Some(&is_closed));
+        let deadline = cancellation.deadline();
+        deadline.next_sleep()?;
+        let request = &Request { refresh, memory_only, no_wait, no_peer_wait, timeout, ..Request::default() };
+        let lookup = Lookup { shared, key, request, will_build, is_prefetch, deadline };
+        let (ticket, create) = match (if is_prefetch { lookup.find() } else { lookup.run() }, create) {
+            (Ok(Looked::Hit(value)), _) => return Ok(Some(value)),
+            (Ok(Looked::Miss { ticket: Some(ticket), .. }), Some(create)) => (ticket, create),
+            (Err(error), _) if !is_prefetch => return Err(error),
+            _ => return Ok(None),
+        };
+        // Those who listen do not wait for the upload.
+        ticket
+            .build(create, |error| error.kind() != ErrorKind::Cancelled, |value| tell(Ok(Some(value.clone()))))
+            .map(Some)
+    };
+    let panicked = |_| Err(Error::new(ErrorKind::BuildFailed, "the build panicked"));
+    tell(catch_unwind(AssertUnwindSafe(look_up)).unwrap_or_else(panicked));
+}
+
+/// Starts to load a key, unless memory has it.
+pub fn prefetch<V: Value>(shared: &Arc<Shared<V>>, key: Hashed<'_>) -> Result<()> {
+    let is_wanted = shared.mode.serves_hits()
+        && shared.tiers.stores_for(key.key, false).is_some()
+        && shared.locked(|state| state.memory.peek(key)).is_none();
+    if is_wanted { start(shared, key, &Request::default(), Job::default()) } else { Ok(()) }
+}
+
+/// Starts to load the keys on a list, and from then on keeps the list.
+pub fn prefetch_last_run<V: Value>(shared: &Arc<Shared<V>>, keys: &Resolver, name: &str) -> Result<()> {
+    if !shared.tiers.has_stores() {
+        return Err(Error::invalid("the cache has no store to prefetch from: attach its stores first"));
+    } else if !shared.mode.serves_hits() {
+        return Ok(());
+    } else if !shared.journal.begin(name) {
+        return Err(Error::invalid("the cache keeps a list of keys already: prefetch the last run once"));
+    }
+    let (cache, hasher, name) = (Arc::clone(shared), keys.hasher.clone(), name.to_owned());
+    let read_list = move |turn: Result<()>| {
+        let is_closed = || cache.is_closed.load(Relaxed);
+        let read = |()| KeyList::new(&cache.tiers, &name).read(Cancellation::new(Some(&is_closed)).deadline());
+        let listed = turn.ok().and_then(read).unwrap_or_default();
+        // More would only push out the keys that are needed first.
+        let room = cache.locked(|state| state.memory.budget().entries);
+        log!(Debug, "cache \"{}\": the last run used {} keys", cache.tiers.scope.name, listed.len());
+        listed.iter().take(room as usize).for_each(|key| _ = prefetch(&cache, hasher.hash(key.borrow())));
+        cache.journal.set_stored(listed);
+    };
+    shared.lookups.submit(0, Box::new(read_list));
+    Ok(())
+}
+
+/// The work of storing the list of keys, if that has changed.
+fn saving_of_journal<V: Value>(shared: &Arc<Shared<V>>) -> Option<impl FnOnce() + use<V>> {
+    if shared.journal.is_begun() {
+        // A hit on what was prefetched passes through no code that could note it.
+        let entries = shared.locked(|state| state.memory.entries(None));
+        let used = entries.iter().filter(|(entry, hits)| *hits > 0 && Ref::facts(entry).version != 0);
+        used.for_each(|(entry, _)| shared.journal.note(Ref::key(entry)));
+    }
+    let ((name, keys), cache) = (shared.journal.take_change()?, Arc::clone(shared));
+    Some(move || KeyList::new(&cache.tiers, &name).write(&keys))
+}
+
+fn is_in_background<V: Value>(shared: &Shared<V>) -> bool {
+    shared.lookups.is_current() || shared.uploads.is_current()
+}
+
+pub fn flush<V: Value>(shared: &Arc<Shared<V>>, deadline: Deadline<'_>) -> Result<()> {
+    if is_in_background(shared) {
+        return Err(Error::new(ErrorKind::Cycle, "cycle: flush would wait for the work that has called it"));
+    }
+    shared.lookups.wait(deadline)?;
+    saving_of_journal(shared).into_iter().for_each(|save| shared.uploads.submit(0, Box::new(|_| save())));
+    shared.uploads.wait(deadline)
+}
+
+/// Cancels the lookups that have not begun to build, and waits for the other lookups and for the uploads.
+pub fn close<V: Value>(shared: &Arc<Shared<V>>) {
+    if shared.is_closed.swap(true, Relaxed) {
+        return;
+    }
+    for workers in [&shared.lookups, &shared.uploads] {
+        workers.take_over();
+        if !is_in_background(shared) {
+            _ = workers.wait(Deadline::NEVER);
+        }
+    }
+    saving_of_journal(shared).into_iter().for_each(|save| save());
+}
