@@ -38,9 +38,10 @@ WITH_NODE = PATH="$$PATH:$(DEPS)/node/bin"
 
 # Lightly optimized, with line tables and without NDEBUG: quick to compile, and assertions stay on.
 CONFIGURE = $(VENV)/bin/cmake -S . -G Ninja --log-level=WARNING -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
-	-DKILN_CARGO_TARGET_DIR="$(CARGO_DIR)" -DKILN_XLA_DIR="$(DEPS)/xla" \
+	-DKILN_CARGO_TARGET_DIR="$(CARGO_DIR)" \
 	-DKILN_CARGO_PROFILE=dev -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS_DEBUG="-O1 -g1" -DCMAKE_CXX_FLAGS_DEBUG="-O1 -g1"
-WITH_EXAMPLES = -DKILN_BUILD_TESTS=ON -DKILN_BUILD_EXAMPLES=ON -DCMAKE_PREFIX_PATH="$(DEPS)/libraries"
+WITH_XLA = -DKILN_XLA_DIR="$(DEPS)/xla"
+WITH_EXAMPLES = $(WITH_XLA) -DKILN_BUILD_TESTS=ON -DKILN_BUILD_EXAMPLES=ON -DCMAKE_PREFIX_PATH="$(DEPS)/libraries"
 COMPILE = $(VENV)/bin/cmake --build
 CTEST = $(VENV)/bin/ctest --output-on-failure --no-tests=error --timeout 300 -j $(JOBS) --test-dir
 WITH_PACKAGE = PYTHONPATH="$(abspath $(BUILD))-python/site"
@@ -55,7 +56,7 @@ IN_PARALLEL := --numprocesses 4 --dist loadfile
 .PHONY: python configure-python python-tools test-python test-cli test-jax
 .PHONY: test-torch test-gt4py test-remote servers libraries test-tsan test-soak soak soak-worker
 OLDER_JAX_TESTS := $(addprefix test-jax-,$(OLDER_JAX))
-.PHONY: test-layers test-old-reader test-wide test-release test-torchref test-jax-newest $(OLDER_JAX_TESTS) git-install
+.PHONY: test-pjrt test-torch-xla bench-pjrt test-layers test-old-reader test-wide test-release test-torchref test-jax-newest $(OLDER_JAX_TESTS) git-install
 .PHONY: dist test-abi abi-baseline library build-asan build-tsan
 
 # ---- Building ----
@@ -86,8 +87,9 @@ header:
 abi-baseline: library $(VENV)/.abi
 	$(VENV)/bin/python tests/abi/surface.py $(BUILD)/lib/libkilncache.so
 
-dist: tools python-tools
-	$(VENV)/bin/python scripts/dist.py --out "$(DIST)" --profile $(DIST_PROFILE) --cargo-dir "$(CARGO_DIR)"
+dist: tools python-tools xla
+	$(VENV)/bin/python scripts/dist.py --out "$(DIST)" --profile $(DIST_PROFILE) --cargo-dir "$(CARGO_DIR)" \
+		--xla-dir "$(DEPS)/xla"
 
 clean:
 	rm -rf build target
@@ -101,7 +103,7 @@ CONFIGURE_BENCH = $(CONFIGURE) -B $(BENCH_BUILD) -DKILN_CARGO_PROFILE=release -D
 BENCH_PYTHON = PYTHONPATH="$(abspath $(BENCH_BUILD))/site" $(VENV)/bin/python
 .PHONY: bench-python-hits bench-hit $(CPP_BENCHES) bench-python bench-remote bench-background bench-package chart peers
 
-bench: bench-dispatch bench-python-hits bench-hit $(CPP_BENCHES) bench-python bench-remote bench-background
+bench: bench-dispatch bench-python-hits bench-hit $(CPP_BENCHES) bench-python bench-remote bench-background bench-pjrt
 
 bench-hit: tools torch peers
 	$(CONFIGURE_BENCH) -DKILN_TORCH_DIR="$(TORCH)" -DKILN_PEERS_DIR="$(DEPS)/peers"
@@ -127,6 +129,11 @@ bench-remote: bench-package servers
 bench-background: bench-package servers
 	$(BENCH_PYTHON) benches/background.py
 
+bench-pjrt: tools xla jax
+	$(CONFIGURE_BENCH) $(WITH_XLA)
+	$(COMPILE) $(BENCH_BUILD) -j $(JOBS) --target kilncache_pjrt
+	$(VENV)/bin/python benches/pjrt.py $(BENCH_BUILD)/lib/libkilncache_pjrt.so $(DEPS)/xla/xla_cpu_pjrt.so
+
 bench-package: tools python-tools jax
 	$(CONFIGURE_BENCH) -DKILN_BUILD_PYTHON=ON -DPython_EXECUTABLE="$(VENV)/bin/python"
 	$(COMPILE) $(BENCH_BUILD) -j $(JOBS) --target kilncache_python
@@ -137,13 +144,14 @@ chart:
 
 # ---- Testing ----
 
-test: test-rust test-layers test-loom test-cpp test-abi test-release test-python test-cli test-jax test-docs test-packaging
+test: test-rust test-layers test-loom test-cpp test-abi test-release test-python test-cli test-jax test-pjrt \
+	test-docs test-packaging
 
 # Each further suite has a large dependency, which its target installs.
 test-all: test test-jax-newest test-libtorch test-ffi test-torch test-gt4py test-remote test-soak
 
 # Each supported version of a framework. Too slow for every change.
-test-wide: test-jax test-jax-newest $(OLDER_JAX_TESTS) test-torchref test-old-reader
+test-wide: test-jax test-jax-newest $(OLDER_JAX_TESTS) test-torchref test-old-reader test-torch-xla
 
 test-rust:
 	cargo test --locked
@@ -177,6 +185,14 @@ test-layers: python-tools
 test-jax: python jax
 	$(PYTEST) python/tests/jax
 
+PJRT_PYTEST = KILN_BUILD_DIR="$(BUILD)" $(VENV)/bin/python -m pytest
+
+test-pjrt: build python-tools jax
+	$(PJRT_PYTEST) pjrt/tests/test_plain_client.py pjrt/tests/test_jax.py
+
+test-torch-xla: build python-tools $(DEPS)/torch-xla/.pip
+	$(PJRT_PYTEST) pjrt/tests/test_torch_xla.py
+
 # As a new user would: a fresh environment, the newest JAX, and the package from a git URL. The crate is compiled anew,
 # so as in test-packaging.
 FRESH = $(BUILD)-fresh
@@ -206,7 +222,7 @@ test-packaging: python packaging-tools
 		$(VENV)/bin/python -m unittest discover -v -s tests/packaging
 
 # cpp_tests/ needs neither the command nor a server, which take longest to compile.
-SANITIZED := -DKILN_BUILD_TESTS=ON -DKILN_BUILD_CLI=OFF -DKILN_WITH_REDIS=OFF -DKILN_WITH_S3=OFF
+SANITIZED := $(WITH_XLA) -DKILN_BUILD_TESTS=ON -DKILN_BUILD_CLI=OFF -DKILN_WITH_REDIS=OFF -DKILN_WITH_S3=OFF
 SANITIZER_asan := address
 SANITIZER_tsan := thread
 
@@ -361,6 +377,13 @@ $(DEPS)/peers/.stamp:
 
 $(TORCH)/.stamp:
 	$(call CONDA_CREATE,python=$(PYTHON_VERSION) pip=26.2.1 pytorch-cpu=2.13.0)
+
+$(DEPS)/torch-xla/.stamp:
+	$(call CONDA_CREATE,python=3.11 pip=26.2.1 pytorch-cpu=2.9)
+
+$(DEPS)/torch-xla/.pip: scripts/requirements/torch-xla.txt $(DEPS)/torch-xla/.stamp
+	$(@D)/bin/python $(PIP_INSTALL) -r $<
+	touch $@
 
 $(JAX_PYTHON)/.stamp:
 	$(call CONDA_CREATE,python=$(JAX_PYTHON_VERSION) pip=26.2.1)

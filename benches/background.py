@@ -106,7 +106,9 @@ def prefetch(server: Valkey) -> None:
         ahead = seconds(lambda: (other.prefetch(keys), other.flush()))
     assert one.stats().entries == other.stats().entries == len(keys)
     ratio = in_turn / ahead
-    print(f"200 entries, 20 ms away: {in_turn:.2f} s in turn, {ahead:.2f} s prefetched, {ratio:.1f}x: {verdict(ratio >= 5)}")
+    print(
+        f"200 entries, 20 ms away: {in_turn:.2f} s in turn, {ahead:.2f} s prefetched, {ratio:.1f}x: {verdict(ratio >= 5)}"
+    )
 
 
 def executable(layers: int) -> bytes:

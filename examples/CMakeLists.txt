@@ -19,6 +19,7 @@ add_subdirectory(toolchain)
 add_subdirectory(stencil)
 add_subdirectory(fusion)
 add_subdirectory(ffi)
+add_subdirectory(orc_jit)
 add_subdirectory(sqlite_store)
 add_subdirectory(xla_executor)
 

@@ -55,6 +55,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--cargo-dir", type=Path, required=True)
+    parser.add_argument("--xla-dir", type=Path, required=True)
     parser.add_argument("--profile", choices=["release", "dev"], required=True)
     arguments = parser.parse_args()
     out = arguments.out.resolve()
@@ -72,6 +73,7 @@ def main() -> None:
             f"KILN_CARGO_TARGET_DIR={arguments.cargo_dir.resolve()}",
             f"KILN_CARGO_PROFILE={arguments.profile}",
             f"KILN_NOTICES={third_party}",
+            f"KILN_XLA_DIR={arguments.xla_dir.resolve()}",
         ]
 
         run("cmake", "-GNinja", "-S.", "-B", build, "-DCMAKE_INSTALL_LIBDIR=lib", *(f"-D{each}" for each in options))

@@ -77,5 +77,6 @@ pub mod internal {
     pub use crate::key::differences;
     pub use crate::key::records::iter as records;
     pub use crate::store::{Admin, Id, Listed};
+    pub use crate::sys::process::signal_process;
     pub use crate::text::{Escaped, shorten};
 }

@@ -5,23 +5,35 @@ if(NOT EXISTS "${plugin}" OR NOT EXISTS "${KILN_XLA_DIR}/include/pjrt_c_api.h")
     "Run `make xla` and configure with -DKILN_XLA_DIR=${PROJECT_SOURCE_DIR}/.deps/xla, or turn KILN_BUILD_EXAMPLES off.")
 endif()
 
-add_library(xla_executor_core STATIC executor.cpp inputs.cpp model.cpp pjrt.cpp signature.cpp tensor.cpp)
-target_include_directories(xla_executor_core SYSTEM PUBLIC "${KILN_XLA_DIR}/include")
-# pjrt_c_api.h names struct fields after their own types, which GCC otherwise rejects in C++. With -Werror, the
-# leniency reaches only system headers.
-target_compile_options(xla_executor_core PUBLIC $<$<CXX_COMPILER_ID:GNU>:-fpermissive>)
-target_link_libraries(xla_executor_core PUBLIC kilncache::kilncache Threads::Threads ${CMAKE_DL_LIBS})
+# The part that knows nothing of the cache.
+add_library(xla_client STATIC inputs.cpp model.cpp pjrt.cpp signature.cpp tensor.cpp)
+target_link_libraries(xla_client PUBLIC kiln_pjrt_header Threads::Threads ${CMAKE_DL_LIBS})
+kiln_strict(xla_client)
+
+add_executable(pjrt_client client.cpp)
+target_link_libraries(pjrt_client PRIVATE xla_client)
+kiln_strict(pjrt_client)
+
+add_library(xla_executor_core STATIC executor.cpp)
+target_link_libraries(xla_executor_core PUBLIC xla_client kilncache::kilncache)
 kiln_strict(xla_executor_core)
 
 kiln_example(xla_executor main.cpp processes.cpp)
 target_link_libraries(xla_executor PRIVATE xla_executor_core)
 
+set(wrapped_client "${CMAKE_COMMAND}" -E env "KILN_PJRT_PLUGIN=${plugin}" "${kiln_command}" run
+    --store "${CMAKE_CURRENT_BINARY_DIR}/store" -- $<TARGET_FILE:pjrt_client> $<TARGET_FILE:kilncache_pjrt>)
 add_custom_target(demo
   COMMAND xla_executor "${plugin}"
   COMMAND "${CMAKE_COMMAND}" -E echo
   COMMAND xla_executor --processes 4 "${plugin}"
   COMMAND "${CMAKE_COMMAND}" -E echo
   COMMAND xla_executor --never-block "${plugin}"
+  COMMAND "${CMAKE_COMMAND}" -E echo
+  COMMAND "${CMAKE_COMMAND}" -E echo "A client that knows nothing of kilncache, on its PJRT plugin, and then restarted:"
+  COMMAND "${CMAKE_COMMAND}" -E rm -rf "${CMAKE_CURRENT_BINARY_DIR}/store"
+  COMMAND ${wrapped_client}
+  COMMAND ${wrapped_client}
   USES_TERMINAL)
 
 if(KILN_BUILD_TESTS)

@@ -1,4 +1,4 @@
-"""Tells a C or C++ build where the library in this package is."""
+"""Tells where the library, its headers and the PJRT plugin in this package are."""
 
 import argparse
 from pathlib import Path
@@ -7,6 +7,7 @@ _FOLDERS = {
     "--cmake-dir": ("lib/cmake/kilncache", "the folder to pass to CMake as kilncache_DIR"),
     "--include-dir": ("include", "the folder of the headers"),
     "--library": ("lib/libkilncache.so.0", "the path of the shared library"),
+    "--pjrt-plugin": ("lib/libkilncache_pjrt.so", "the path of the PJRT plugin that wraps $KILN_PJRT_PLUGIN"),
 }
 
 

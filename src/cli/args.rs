@@ -28,6 +28,8 @@ pub struct Args {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Run a command with the cache switched on, and then say what it compiled, loaded and saved
+    Run(Run),
     /// Count entries, bytes and build time, by cache name and compat
     Stats {
         #[arg(help = STORE)]
@@ -107,6 +109,25 @@ pub enum Command {
         #[command(flatten)]
         filter: Filter,
     },
+}
+
+#[derive(clap::Args)]
+pub struct Run {
+    /// The first tier [default: $KILN_STORE, or the user's cache]
+    #[arg(long, value_name = "LOCATION")]
+    pub store: Option<OsString>,
+    /// The tiers behind it, with commas between [default: $KILN_REMOTE]
+    #[arg(long, value_name = "LOCATIONS")]
+    pub remote: Option<OsString>,
+    /// The first tier's budget [default: $KILN_MAX_SIZE]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    pub max_size: Option<u64>,
+    /// Which of jax, torch, triton and numba to cache [default: $KILN_ENABLE, or all]
+    #[arg(long, value_name = "NAMES")]
+    pub enable: Option<OsString>,
+    /// The command and its arguments. Its exit code becomes this one's
+    #[arg(required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
 }
 
 #[derive(clap::Args, Default, PartialEq)]

@@ -7,6 +7,7 @@ mod catalog;
 mod inspect;
 mod maintain;
 mod output;
+mod run;
 mod work;
 
 use std::io::{self, Write};
@@ -23,6 +24,7 @@ use work::Work;
 fn run(command: Command, work: &Work) -> Result<Report> {
     let open = |store: Option<std::ffi::OsString>| Admin::open(store.as_deref(), false, false);
     match command {
+        Command::Run(_) => unreachable!("it has no report"),
         Command::Stats { store, filter } => inspect::stats(&open(store)?, &filter, work),
         Command::Ls { store, filter, order } => inspect::ls(&open(store)?, &filter, &order, work),
         Command::Show { store, id } => ShortId::parse(&id).and_then(|id| inspect::show(&open(store)?, &id)),
@@ -51,6 +53,11 @@ fn run(command: Command, work: &Work) -> Result<Report> {
 
 fn main() -> ExitCode {
     let (Args { command, json }, work) = (Args::parse(), Work::default());
+    if let Command::Run(arguments) = command {
+        let ending = run::run(arguments, json).map_err(|error| work.fail(&error));
+        work.finish();
+        return ending.unwrap_or(ExitCode::from(2));
+    }
     let report = run(command, &work).map_err(|error| work.fail(&error)).ok();
     if let Some(Report { text, json: data, .. }) = &report {
         let output = if json { &output::json(data) } else { text };

@@ -65,3 +65,9 @@ pub fn spawn_without_signals<T: Send + 'static>(
         thread
     }
 }
+
+/// Sends a signal.
+pub fn signal_process(id: u32, signal: i32) {
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::kill(id as libc::pid_t, signal) };
+}

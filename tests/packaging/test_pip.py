@@ -40,6 +40,10 @@ class Installed:
         self.assertEqual(set(re.findall(r"\S+/libkilncache\S+", maps)), {library})
         self.assertTrue(Path(library).is_relative_to(self.scratch / "env"))
 
+    def test_it_carries_the_pjrt_plugin(self):
+        code = f"import ctypes; print(ctypes.CDLL({self.python('-m', 'kilncache', '--pjrt-plugin')!r}).GetPjrtApi.__name__)"
+        self.assertEqual(self.python("-c", code), "GetPjrtApi")
+
     def test_the_command_is_in_the_environment(self):
         self.assert_is_the_command(self.scratch / "env/bin/kilncache")
 
@@ -60,7 +64,7 @@ class WheelFromSdist(Installed, Scratch):
     def test_the_wheel_has_one_library_and_its_types(self):
         with zipfile.ZipFile(self.wheel) as wheel:
             names = wheel.namelist()
-        self.assertEqual([name for name in names if "libkilncache" in name], [f"kilncache/lib/{SONAME}"])
+        self.assertEqual([name for name in names if "libkilncache." in name], [f"kilncache/lib/{SONAME}"])
         self.assertLessEqual({"kilncache/py.typed", "kilncache/_native.pyi"}, set(names))
 
     def test_every_header_is_installed(self):

@@ -1,0 +1,44 @@
+// PJRT_Client_Compile, through the cache. The cache holds bytes, since an executable belongs to one client.
+#pragma once
+
+#include <pjrt_c_api.h>
+
+#include <atomic>
+#include <kilncache.hpp>
+#include <optional>
+#include <string>
+
+#include "client.hpp"
+#include "inner.hpp"
+#include "tally.hpp"
+
+namespace kiln::pjrt {
+
+/// An executable's bytes, or else why it has none.
+struct Serialized {
+  std::string bytes;
+  std::optional<std::string> failure;
+};
+
+class Compiler {
+ public:
+  /// Throws if the environment names no valid store.
+  explicit Compiler(const Inner& inner);
+
+  /// `client` is null if it could not be described. Throws only before the inner plugin has been asked to compile.
+  PJRT_Error* compile(const Client* client, PJRT_Client_Compile_Args& args);
+
+ private:
+  /// Why this request must not be cached, or null.
+  const char* obstacle(const Client* client, const PJRT_Client_Compile_Args& args) const;
+  PJRT_Error* pass_through(const char* reason, PJRT_Client_Compile_Args& args);
+  PJRT_Error* load_or_compile(const Client& client, PJRT_Client_Compile_Args& args);
+  Serialized serialize(PJRT_LoadedExecutable* loaded);
+
+  const Inner& inner_;
+  Cache<const Serialized> cache_;
+  std::atomic<bool> can_serialize_;
+  Tally tally_;
+};
+
+}  // namespace kiln::pjrt

@@ -1,0 +1,134 @@
+#include "options.hpp"
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "wire.hpp"
+
+namespace kiln::pjrt {
+namespace {
+
+enum Schema : std::uint8_t { kNone, kCompileOptions, kBuildOptions, kDebugOptions };
+
+// Protobuf writes the entries of a map in a different order in each process.
+enum Treatment : std::uint8_t { kKeep, kMap, kDrop };
+
+struct Field {
+  Schema schema;
+  std::uint64_t number;
+  const char* name;
+  Treatment treatment = kKeep;
+  Schema inner = kNone;
+};
+
+constexpr std::uint64_t kBuildOptionsField = 3;
+constexpr std::uint64_t kDebugOptionsField = 3;
+constexpr std::uint64_t kShardAutotuningField = 304;
+
+// From XLA's compile_options.proto and xla.proto. Stored keys hold these names.
+constexpr Field kFields[] = {
+    {kCompileOptions, 1, "argument_layouts"},
+    {kCompileOptions, 2, "parameter_is_tupled_arguments"},
+    {kCompileOptions, kBuildOptionsField, "build", kKeep, kBuildOptions},
+    {kCompileOptions, 4, "compile_portable_executable"},
+    {kCompileOptions, 7, "env_option_overrides", kMap},
+    {kCompileOptions, 8, "target_config"},
+    {kBuildOptions, 1, "device_ordinal"},
+    {kBuildOptions, 2, "result_layout"},
+    {kBuildOptions, kDebugOptionsField, "debug", kKeep, kDebugOptions},
+    {kBuildOptions, 4, "num_replicas"},
+    {kBuildOptions, 5, "num_partitions"},
+    {kBuildOptions, 6, "use_spmd_partitioning"},
+    {kBuildOptions, 7, "use_auto_spmd_partitioning"},
+    {kBuildOptions, 9, "device_assignment"},
+    {kBuildOptions, 14, "fdo_profile"},
+    {kBuildOptions, 15, "device_memory_size"},
+    {kBuildOptions, 19, "use_shardy_partitioner"},
+    {kBuildOptions, 20, "exec_time_optimization_effort"},
+    {kBuildOptions, 21, "memory_fitting_effort"},
+    {kBuildOptions, 24, "optimization_level"},
+    {kBuildOptions, 25, "memory_fitting_level"},
+    {kDebugOptions, 61, "xla_gpu_cuda_data_dir", kDrop},
+    {kDebugOptions, 109, "xla_dump_to"},
+    {kDebugOptions, 306, "xla_gpu_kernel_cache_file", kDrop},
+    {kDebugOptions, 310, "xla_gpu_per_fusion_autotune_cache_dir", kDrop},
+    {kDebugOptions, 357, "xla_gpu_analytical_latency_estimator_options", kMap},
+    {kDebugOptions, 407, "xla_gpu_experimental_autotuner_cache_dir", kDrop},
+    {kDebugOptions, 474, "xla_gpu_experimental_cost_model_gemm_tiling_options", kMap},
+    {kDebugOptions, 500, "xla_backend_extra_options", kMap},
+};
+
+void add_value(Key& key, Key::Name name, const WireValue& value) {
+  constexpr std::size_t kLongestShown = 256;
+  const auto is_printable = [](unsigned char byte) { return byte >= ' ' && byte <= '~'; };
+  if (value.type == WireValue::kVarint) {
+    key.add(name, static_cast<std::int64_t>(value.number));
+  } else if (value.type != WireValue::kDelimited) {
+    key.map(name, [&] { key.add("fixed", Bytes{value.bytes}); });
+  } else if (value.bytes.size() > kLongestShown) {
+    key.digest(name, value.bytes);
+  } else if (std::all_of(value.bytes.begin(), value.bytes.end(), is_printable)) {
+    key.add(name, value.bytes);
+  } else {
+    key.add(name, Bytes{value.bytes});
+  }
+}
+
+// As in protobuf, the last entry of a name counts.
+void add_map(Key& key, const char* name, const std::vector<WireValue>& entries) {
+  std::map<std::string, WireValue> sorted;
+  for (const WireValue& entry : entries) {
+    const auto part = [&](std::uint64_t number) { return field_of(entry.bytes, number).value_or(WireValue{}); };
+    sorted[std::string(part(1).bytes)] = part(2);
+  }
+  key.map(name, [&] {
+    for (const auto& [entry_name, value] : sorted) add_value(key, entry_name, value);
+  });
+}
+
+void add_message(Key& key, const char* name, std::string_view bytes, Schema schema) {
+  const std::optional<Message> message = parse_message(bytes);
+  if (!message) {
+    key.digest(name, bytes);
+    return;
+  }
+  key.map(name, [&] {
+    for (const auto& [number, values] : *message) {
+      const std::string numeral = std::to_string(number);
+      Field field{schema, number, numeral.c_str()};
+      for (const Field& known : kFields) {
+        if (known.schema == schema && known.number == number) field = known;
+      }
+      if (field.treatment == kDrop) continue;
+      if (field.treatment == kMap) {
+        add_map(key, field.name, values);
+      } else if (values.size() > 1) {
+        key.list(field.name, [&key, &all = values] {
+          for (const WireValue& value : all) add_value(key, nullptr, value);
+        });
+      } else if (field.inner != kNone && values[0].type == WireValue::kDelimited) {
+        add_message(key, field.name, values[0].bytes, field.inner);
+      } else {
+        add_value(key, field.name, values[0]);
+      }
+    }
+  });
+}
+
+}  // namespace
+
+void add_compile_options(Key& key, const char* name, std::string_view options) {
+  add_message(key, name, options, kCompileOptions);
+}
+
+bool shards_autotuning(std::string_view options) {
+  const std::optional<WireValue> build = field_of(options, kBuildOptionsField);
+  const std::optional<WireValue> debug = build ? field_of(build->bytes, kDebugOptionsField) : std::nullopt;
+  // Without debug options the plugin takes its defaults, in which it is on.
+  return !debug || field_of(debug->bytes, kShardAutotuningField).value_or(WireValue{}).number != 0;
+}
+
+}  // namespace kiln::pjrt

@@ -1,0 +1,16 @@
+// A serialized xla.CompileOptionsProto, as part of a key.
+#pragma once
+
+#include <kilncache.hpp>
+#include <string_view>
+
+namespace kiln::pjrt {
+
+/// Adds one field for each of the options' own. Maps are sorted, and paths that do not change the executable are left
+/// out. A field without a known name goes by its number, and what cannot be parsed by its digest.
+void add_compile_options(Key& key, const char* name, std::string_view options);
+
+/// Whether, on GPUs, the processes of a job would divide the autotuning among them.
+bool shards_autotuning(std::string_view options);
+
+}  // namespace kiln::pjrt
