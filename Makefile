@@ -23,6 +23,9 @@ JAX_PYTHON_VERSION := 3.12.15
 JAX_PYTHON := $(DEPS)/python-$(JAX_PYTHON_VERSION)
 # The oldest release that is supported, and the last of each later minor version that jax.txt and jax-newest.txt lack.
 OLDER_JAX := 0.6.1 0.7.2 0.8.3 0.9.2 0.11.2
+# For the newest JAX, and for the oldest.
+FLAX := $(CURDIR)/.deps/flax-0.12.8
+OLD_FLAX := $(CURDIR)/.deps/flax-0.10.7
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 # pip before 25.3 reads the first for a build's environment, and later ones the second.
 PINNED_BUILD := $(foreach name,PIP_CONSTRAINT PIP_BUILD_CONSTRAINT,$(name)="$(CURDIR)/scripts/requirements/build.txt")
@@ -56,7 +59,7 @@ IN_PARALLEL := --numprocesses 4 --dist loadfile
 .PHONY: python configure-python python-tools test-python test-cli test-jax
 .PHONY: test-torch test-gt4py test-remote servers libraries test-tsan test-soak soak soak-worker
 OLDER_JAX_TESTS := $(addprefix test-jax-,$(OLDER_JAX))
-.PHONY: test-pjrt test-torch-xla bench-pjrt test-layers test-old-reader test-wide test-release test-torchref test-jax-newest $(OLDER_JAX_TESTS) git-install
+.PHONY: test-flax-oldest bench-warm-start test-pjrt test-torch-xla bench-pjrt test-layers test-old-reader test-wide test-release test-torchref test-jax-newest $(OLDER_JAX_TESTS) git-install
 .PHONY: dist test-abi abi-baseline library build-asan build-tsan
 
 # ---- Building ----
@@ -115,8 +118,11 @@ $(CPP_BENCHES): bench-%: tools
 	$(COMPILE) $(BENCH_BUILD) -j $(JOBS) --target bench_$*
 	$(BENCH_BUILD)/benches/bench_$* $(BENCH_ARGS)
 
-bench-python: bench-python-hits
+bench-python: bench-python-hits bench-warm-start
 	$(BENCH_PYTHON) benches/jax_cache.py
+
+bench-warm-start: bench-package $(FLAX)/.stamp
+	PYTHONPATH="$(abspath $(BENCH_BUILD))/site:$(FLAX)" $(VENV)/bin/python benches/jax_warm_start.py
 
 bench-python-hits: bench-package $(VENV)/.bench $(DEPS)/torchref/.stamp
 	$(BENCH_PYTHON) benches/cached.py
@@ -151,7 +157,7 @@ test: test-rust test-layers test-loom test-cpp test-abi test-release test-python
 test-all: test test-jax-newest test-libtorch test-ffi test-torch test-gt4py test-remote test-soak
 
 # Each supported version of a framework. Too slow for every change.
-test-wide: test-jax test-jax-newest $(OLDER_JAX_TESTS) test-torchref test-old-reader test-torch-xla
+test-wide: test-jax test-jax-newest $(OLDER_JAX_TESTS) test-flax-oldest test-torchref test-old-reader test-torch-xla
 
 test-rust:
 	cargo test --locked
@@ -206,8 +212,11 @@ git-install: tools $(JAX_PYTHON)/.stamp
 # Bytecode is written on first use: most of what is installed is never imported, and the rest is by each process.
 FRESH_PYTEST = PYTHONDONTWRITEBYTECODE= $(FRESH)/bin/python -m pytest
 
-test-jax-newest: git-install
-	PYTHONPATH= $(FRESH_PYTEST) python/tests/jax
+test-jax-newest: git-install $(FLAX)/.stamp
+	PYTHONPATH="$(FLAX)" $(FRESH_PYTEST) python/tests/jax python/tests/flax
+
+test-flax-oldest: git-install $(OLD_FLAX)/.stamp $(DEPS)/jax-$(firstword $(OLDER_JAX))/.stamp
+	PYTHONPATH="$(OLD_FLAX):$(DEPS)/jax-$(firstword $(OLDER_JAX))" $(FRESH_PYTEST) python/tests/flax
 
 $(OLDER_JAX_TESTS): test-jax-%: git-install $(DEPS)/jax-%/.stamp
 	PYTHONPATH="$(DEPS)/jax-$*" KILN_TEST_JAX_VERSION=$* $(FRESH_PYTEST) python/tests/jax
@@ -324,6 +333,11 @@ $(DEPS)/packaging/.stamp: scripts/requirements/packaging.txt
 $(DEPS)/jax-%/.stamp: | $(JAX_PYTHON)/.stamp
 	rm -rf $(@D)
 	$(JAX_PYTHON)/bin/python $(PIP_INSTALL) --no-deps --no-compile --target $(@D) jax==$* jaxlib==$*
+	touch $@
+
+$(DEPS)/flax-%/.stamp: scripts/requirements/flax.txt | $(VENV)/.stamp
+	rm -rf $(@D)
+	$(VENV)/bin/python $(PIP_INSTALL) --no-deps --target $(@D) -r $< flax==$*
 	touch $@
 
 $(DEPS)/torchref/.stamp: scripts/requirements/torchref.txt | $(TORCH)/.stamp

@@ -1,5 +1,6 @@
 """Times a hit of @kilncache.cached against cachetools' LRU cache, without a lock."""
 
+import tempfile
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +25,21 @@ def closure(scale: int) -> Callable[[int], object]:
     return scaled
 
 
+REPEATS = 2
+
+
+def alone(size: int) -> bytes:
+    return b"%d" % size
+
+
+def repeated(size: int) -> bytes:
+    return alone(size) * REPEATS
+
+
+def with_helpers(size: int) -> bytes:
+    return repeated(size)
+
+
 WORKLOADS: list[tuple[str, Callable[..., Any], str, float | None]] = [
     ("1 argument", square, "f(8)", 1.25),
     ("3 arguments and a default", kernel, "f(8, 'f32', (8, 128))", 1.25),
@@ -39,6 +55,12 @@ def main() -> None:
         if any(eval(call, {"f": peer}) is not eval(call, {"f": peer}) for peer in peers):
             raise RuntimeError(f"{name}: a second call missed")
         compare(name, *(timer(call, f=peer) for peer in peers), calls=3000, most=most)
+
+    heading("A hit that follows the code", "a compat")
+    with tempfile.TemporaryDirectory() as store:
+        for name, function in ("it reaches nothing", alone), ("two helpers and a global", with_helpers):
+            peers = kilncache.cached(function, store=store), kilncache.cached(function, store=store, compat="1")
+            compare(name, *(timer("f(8)", f=peer) for peer in peers), calls=3000, most=None)
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ set_target_properties(kilncache_python PROPERTIES
 if(SKBUILD)
   # The package's folder is the prefix of the library, its headers and its CMake config: see pyproject.toml.
   install(TARGETS kilncache_python LIBRARY DESTINATION . COMPONENT kilncache_python)
+  install(FILES kilncache.pth _kilncache_hook.py DESTINATION "${SKBUILD_PLATLIB_DIR}" COMPONENT kilncache_python)
 else()
   kiln_strict(kilncache_python)
   set_target_properties(kilncache_python PROPERTIES NO_SYSTEM_FROM_IMPORTED OFF)
@@ -30,4 +31,9 @@ else()
   foreach(module IN LISTS modules)
     file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/kilncache/${module}" "${package}/${module}" SYMBOLIC)
   endforeach()
+  foreach(file IN ITEMS kilncache.pth _kilncache_hook.py)
+    file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/${file}" "${PROJECT_BINARY_DIR}/site/${file}" SYMBOLIC)
+  endforeach()
+  # Python reads no .pth file on PYTHONPATH.
+  file(WRITE "${PROJECT_BINARY_DIR}/site/sitecustomize.py" "import os, site\nsite.addsitedir(os.path.dirname(__file__))\n")
 endif()

@@ -42,7 +42,7 @@ check() {
   tidy "$1-python" "$2" || failed+=(clang-tidy-python)
   "${ruff_format[@]}" --diff "${python[@]}" || failed+=(ruff-format)
   "${ruff_check[@]}" "${python[@]}" || failed+=(ruff)
-  mypy --strict --package kilncache || failed+=(mypy)
+  mypy --strict --package kilncache --module _kilncache_hook || failed+=(mypy)
   if ((${#failed[@]})); then
     echo "Failed: ${failed[*]}. \`make format\` fixes the formatting." >&2
     return 1

@@ -1,5 +1,6 @@
 """The cache that an ML framework puts in front of its compiler: compile once, across threads and processes."""
 
+from ._adapter import UnsupportedError
 from ._cache import Cache, Ticket
 from ._decorator import CachedFunction, cached
 from ._errors import BuildError, CycleError, Error
@@ -36,6 +37,7 @@ __all__ = [
     "StoreStats",
     "TensorState",
     "Ticket",
+    "UnsupportedError",
     "WeakrefLRUCache",
     "WeakrefLRUCacheInfo",
     "__version__",

@@ -1,6 +1,5 @@
 """What tells a function from others of its name: the values that it has captured, and its code."""
 
-import collections
 import functools
 import hashlib
 import inspect
@@ -10,20 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 from . import _native
-from ._bytecode import digest_of, uses_of
-from ._framework_keys import derives
+from ._bytecode import CONTAINERS, digest_of, uses_of
+from ._framework_keys import derives, is_inert
 from ._keys import Form, stable_form
 from ._names import Local, look_up, name_of
 
 _SCALARS = frozenset((type(None), bool, int, float, str))
-_CONTAINERS = (list, set, dict, bytearray, collections.deque)
-# These order or report the work, and are no input to it.
-_INERT = (
-    ("_thread", "LockType"),
-    ("_thread", "RLock"),
-    ("logging", "Logger"),
-    *(("threading", name) for name in ("Barrier", "Condition", "Event", "Semaphore")),
-)
 
 # The first definition of each function, by its name and those of its stored entries.
 _first_definitions: dict[object, object] = {}
@@ -41,8 +32,8 @@ class Identity:
         self._is_named = inspect.isfunction(fn) and "<lambda>" not in name and not (is_local and shares_cache)
         self._def: object = name if self._is_named else fn
         self._is_first = True
-        #: The fields, once they are known never to change.
-        self.constant: dict[str, object] | None = None
+        #: What `current` gives, once that is known never to change.
+        self.last: tuple[dict[str, object], None, None] | None = None
         if not self._is_named:
             return
         layers = _layers(fn)
@@ -58,13 +49,20 @@ class Identity:
         if is_decorated and self._is_first:
             self._followed = layers[-1] if inspect.isfunction(layers[-1]) else None
 
-    def fields(self) -> dict[str, object]:
+    def key(self, arguments: dict[str, object]) -> dict[str, object]:
+        return self._fields() | arguments
+
+    def current(self) -> tuple[dict[str, object], None, None]:
+        """For `probe_call`: the fields, and no watch."""
+        return self._fields(), None, None
+
+    def _fields(self) -> dict[str, object]:
         """In the order of their names."""
         fn = self._followed
         is_function = type(fn) is types.FunctionType
         if self._is_first and (fn is None or (is_function and fn.__closure__ is None)):
-            self.constant = {"def": self._def}
-            return self.constant
+            self.last = {"def": self._def}, None, None
+            return self.last[0]
         reader = _Reader(self._at_first_sight)
         captured = reader.variables(fn) if is_function else {"self": reader.digest("self", fn)}
         if self._is_first and not captured:
@@ -124,7 +122,7 @@ class _Reader:
             except ValueError:  # Not assigned yet.
                 continue
             if "call" in uses:
-                uses = uses - {"call"} | {"write" if isinstance(value, _CONTAINERS) else "read"}
+                uses = uses - {"call"} | {"write" if isinstance(value, CONTAINERS) else "read"}
             if uses == {"write"} or self._is_implied(name, value, fn):
                 continue
             found[name] = self._first_digest(name, cell) if "write" in uses else self.digest(name, value)
@@ -139,7 +137,7 @@ class _Reader:
             return "<locals>" not in value.__qualname__
         if value is fn or (_is_cached_function(value) and value.__wrapped__ is fn):
             return not _attributes(value)
-        return any(derives(kind, *base) for base in _INERT)
+        return is_inert(kind)
 
     def _first_digest(self, name: str, cell: types.CellType) -> object:
         """For state that the function keeps for itself. If it were followed, no call would ever hit."""

@@ -14,6 +14,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 from . import _native
 from ._cache import Cache
 from ._closures import Identity
+from ._follow import COMPAT, Follower
 from ._framework_keys import derives
 
 P = ParamSpec("P")
@@ -35,26 +36,33 @@ class CachedFunction(Generic[P, R]):
         self._fn = fn
         self._signature = inspect.signature(fn, follow_wrapped=False)
         self._name = name = f"{getattr(fn, '__module__', '')}.{getattr(fn, '__qualname__', type(fn).__qualname__)}"
+        self._identity: Identity | Follower
+        if options.get("store") is not None and not options.get("compat"):
+            name = getattr(fn, "__qualname__", type(fn).__qualname__)
+            options, self._identity = options | {"compat": COMPAT}, Follower(fn, name)
+        else:
+            scope = options.get("name"), options.get("compat")
+            self._identity = Identity(fn, name, shares_cache=cache is not None, scope=scope)
         self.cache: Cache[R] = Cache(**{"name": name, **options}) if cache is None else cache
-        scope = options.get("name"), options.get("compat")
-        self._identity = Identity(fn, name, shares_cache=cache is not None, scope=scope)
         is_plain = type(fn) is types.FunctionType and not hasattr(fn, "__signature__")
         self._binder = _native.Binder(fn.__code__) if is_plain else None
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         if (binder := self._binder) is not None:
-            fields = self._identity.constant or self._identity.fields()
-            if (hit := self.cache._handle.probe_call(binder, self._fn, fields, args, kwargs)) is not binder:
+            fields, watch, checks = self._identity.last or self._identity.current()
+            if (
+                hit := self.cache._handle.probe_call(binder, self._fn, fields, args, kwargs, watch, checks)
+            ) is not binder:
                 return hit  # type: ignore[no-any-return]
         return self.cache.get_or_create(self.key(*args, **kwargs), lambda: self._reusable(self._fn(*args, **kwargs)))
 
     def key(self, /, *args: P.args, **kwargs: P.kwargs) -> dict[str, object]:
         """The key of a call in `cache`: each argument by its parameter's name, with the defaults filled in."""
         if self._binder is not None and (arguments := self._binder.arguments(self._fn, args, kwargs)) is not None:
-            return self._identity.fields() | arguments
+            return self._identity.key(arguments)
         bound = self._signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        return self._identity.fields() | bound.arguments
+        return self._identity.key(bound.arguments)
 
     def _reusable(self, result: R) -> R:
         for part in _parts(result):
@@ -123,7 +131,8 @@ def cached(target: Cache[Any] | None = None, /, **options: Any) -> Callable[[Cal
 def cached(target: Any = None, /, **options: Any) -> Any:
     """Memoizes a function or a method: `@cached`, `@cached(cache)`, or `@cached(...)` with the keywords of `Cache`.
 
-    The key is the function's name, its closure and its arguments with `self`. Its code and globals belong in `compat`.
+    With a `store` and no `compat`, the key follows the code: it covers the arguments and all that the function reaches.
+    Otherwise it is the function's name, its closure and its arguments, and its code and globals belong in `compat`.
     """
     if callable(target) or isinstance(target, classmethod):
         return _decorate(target, None, options)

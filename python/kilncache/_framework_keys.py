@@ -6,11 +6,22 @@ from typing import Any
 from ._names import Local, look_up
 
 _TORCH_CONSTANTS = ("dtype", "layout", "memory_format", "qscheme")
+_INERT = (
+    ("_thread", "LockType"),
+    ("_thread", "RLock"),
+    ("logging", "Logger"),
+    *(("threading", name) for name in ("Barrier", "Condition", "Event", "Semaphore")),
+)
 
 
 def derives(kind: type, module: str, name: str) -> bool:
     base = look_up(module, name)
     return isinstance(base, type) and issubclass(kind, base)
+
+
+def is_inert(kind: type) -> bool:
+    """Whether its objects order or report the work, and are no input to it."""
+    return any(derives(kind, *base) for base in _INERT)
 
 
 def framework_form(part: Any) -> tuple[str, object] | None:
@@ -63,7 +74,7 @@ def _tensor(tensor: Any) -> dict[str, object]:
     """The tensor itself and what it holds. Its version alone would miss writes through `.data`, NumPy or DLPack."""
     form: dict[str, object] = {"self": Local(tensor, by_identity=True), "requires_grad": tensor.requires_grad}
     try:
-        form["content"] = _content(tensor.detach())
+        form["content"] = tensor_content(tensor.detach())
     except (RuntimeError, ValueError) as error:
         raise TypeError(
             f"a tensor of type {type(tensor).__qualname__} cannot be part of a key, because a change of its data could "
@@ -74,20 +85,20 @@ def _tensor(tensor: Any) -> dict[str, object]:
     return form
 
 
-def _content(tensor: Any) -> object:
+def tensor_content(tensor: Any) -> object:
     import ctypes
     import hashlib
 
     torch = sys.modules["torch"]
     if tensor.is_nested:
-        return tuple(map(_content, tensor.unbind()))
+        return tuple(map(tensor_content, tensor.unbind()))
     if tensor.is_quantized:
-        return tensor.dtype, _content(tensor.dequantize())
+        return tensor.dtype, tensor_content(tensor.dequantize())
     if tensor.is_mkldnn:
-        return _content(tensor.to_dense())
+        return tensor_content(tensor.to_dense())
     if tensor.layout != torch.strided:
         sparse = tensor.to_sparse_coo()
-        return tuple(tensor.shape), _content(sparse._indices()), _content(sparse._values())
+        return tuple(tensor.shape), tensor_content(sparse._indices()), tensor_content(sparse._values())
     layout = str(tensor.dtype), str(tensor.device), tuple(map(str, (*tensor.shape, *tensor.stride())))
     storage = tensor.untyped_storage()
     if storage.device.type == "meta" or tensor.numel() == 0:

@@ -29,7 +29,7 @@ def content_of(record: Any) -> object:
         is_generated = _instructions(kind.__eq__) == _generated_eq(tuple(fields))
     if is_generated or _equals_twin(record, attributes):
         return fields
-    state = _state(record)
+    state = state_of(record)
     return (fields, state) if _equals_twin(record, state) else None
 
 
@@ -44,7 +44,7 @@ def _generated_eq(names: tuple[str, ...]) -> object:
     return _instructions(dataclasses.make_dataclass("Model", names).__eq__)
 
 
-def _state(record: object) -> dict[str, object]:
+def state_of(record: object) -> dict[str, object]:
     slots = (
         name
         for base in type(record).__mro__

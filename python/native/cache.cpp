@@ -7,6 +7,7 @@
 #include "key.hpp"
 #include "store.hpp"
 #include "values.hpp"
+#include "watch.hpp"
 
 namespace kiln::python {
 namespace {
@@ -139,10 +140,12 @@ nb::object get(Cache& cache, nb::handle key, const nb::tuple& settings, nb::hand
 }
 
 // What memory has for a call of `function`, or else `binder`. `fields` is the part of the key that names the function.
+// With a `watch`, they hold only as long as that does, and only for plain arguments.
 nb::object probe_call(Cache& cache, nb::pointer_and_handle<Binder> binder, nb::handle function, const nb::dict& fields,
-                      const nb::tuple& args, const nb::dict& kwargs) {
+                      const nb::tuple& args, const nb::dict& kwargs, const Watch* watch, nb::handle checks) {
   const nb::object values = binder.p->bind(function, args, kwargs);
-  if (!values.is_valid()) return nb::borrow(binder.h);
+  if (!values.is_valid() || (watch != nullptr && !(is_plain(values) && watch->holds(checks))))
+    return nb::borrow(binder.h);
   Call call;
   const Key key(fields, binder.p->names(), nb::borrow<nb::tuple>(values), cache.values.held);
   // The whole lookup refuses such a key, or warns of it.
@@ -324,6 +327,8 @@ void bind_cache(nb::module_& module) {
 
   nb::class_<Task>(module, "Task").def("__call__", &Task::run);
 
+  nb::class_<Watch>(module, "Watch").def(nb::init<nb::tuple>()).def("holds", &Watch::holds);
+
   nb::class_<Binder>(module, "Binder").def(nb::init<nb::handle>()).def("arguments", &Binder::arguments);
 
   nb::class_<Cache>(module, "Cache", collectable<Cache>(), nb::is_weak_referenceable())
@@ -343,7 +348,7 @@ void bind_cache(nb::module_& module) {
            })
       .def("get", get, any, nb::arg(), any)
       .def("probe", probe)
-      .def("probe_call", probe_call)
+      .def("probe_call", probe_call, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), any, any)
       .def("acquire", acquire, any, nb::arg())
       .def("put", put, any, nb::arg(), any)
       .def("erase", erase, any, nb::arg())

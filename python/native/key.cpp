@@ -31,7 +31,7 @@ KeyBuilder new_builder() {
   return {builder, kiln_key_free};
 }
 
-// A key whose bytes were made once, for many lookups.
+// A key whose bytes were made once, for many lookups. As a part of another key it is a map.
 struct BuiltKey {
   std::string bytes;
   uint32_t kind;
@@ -289,10 +289,20 @@ void Key::finish(const std::vector<nb::object>& unstable, Held& keeper) {
 }
 
 void bind_key(nb::module_& module) {
-  nb::class_<BuiltKey>(module, "BuiltKey").def("__init__", [](BuiltKey* self, nb::handle object) {
-    Held unused;
-    const Key key(object, unused, true);
-    new (self) BuiltKey{{static_cast<const char*>(key.data), key.size}, key.kind};
+  nb::class_<BuiltKey>(module, "BuiltKey")
+      .def("__init__",
+           [](BuiltKey* self, nb::handle object) {
+             Held unused;
+             const Key key(object, unused, true);
+             new (self) BuiltKey{{static_cast<const char*>(key.data), key.size}, key.kind};
+           })
+      .def("__repr__", [](const BuiltKey& key) { return nb::repr(nb::bytes(key.bytes.data(), key.bytes.size())); });
+  add_key_type([](kiln_key* key, const char* name, nb::handle object) {
+    if (!nb::isinstance<BuiltKey>(object) || !nb::inst_ready(object)) return false;
+    const std::string& fields = nb::inst_ptr<BuiltKey>(object)->bytes;
+    check(kiln_key_begin_map(key, name));
+    check(kiln_key_add_encoded(key, fields.data(), fields.size()));
+    return check(kiln_key_end(key)) == KILN_OK;
   });
   module.def("split_key", split_key, nb::arg().none(), nb::arg());
 }

@@ -40,6 +40,10 @@ class Installed:
         self.assertEqual(set(re.findall(r"\S+/libkilncache\S+", maps)), {library})
         self.assertTrue(Path(library).is_relative_to(self.scratch / "env"))
 
+    def test_kiln_enable_starts_the_hook(self):
+        code = "import sys; print('_kilncache_hook' in sys.modules)"
+        self.assertEqual(run(self.interpreter, "-I", "-c", code, KILN_ENABLE="jax").strip(), "True")
+
     def test_it_carries_the_pjrt_plugin(self):
         code = f"import ctypes; print(ctypes.CDLL({self.python('-m', 'kilncache', '--pjrt-plugin')!r}).GetPjrtApi.__name__)"
         self.assertEqual(self.python("-c", code), "GetPjrtApi")

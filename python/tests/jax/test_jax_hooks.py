@@ -3,17 +3,19 @@
 import inspect
 import os
 import re
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
 import jaxlib
 import numpy as np
 import pytest
-from jax._src import compilation_cache, compiler
+from jax._src import cache_key, compilation_cache, compiler
 from jax_support import COMPILE, GARBAGE, STORES_CALLBACKS, VERSION, call_back
 
 import kilncache
 import kilncache.jax
+from kilncache import _jax_preload
 
 jax.config.update("jax_platforms", "cpu")
 
@@ -21,6 +23,8 @@ HOOKED = (
     (compiler, "compile_or_get_cached"),
     (compiler, "_cache_read"),
     (compiler, "_cache_write"),
+    (compiler, "_compile_and_write_cache"),
+    (cache_key, "_log_cache_key_hash"),
     (compilation_cache, "_get_cache"),
 )
 
@@ -176,7 +180,7 @@ def test_an_entry_that_does_not_load_is_replaced_also_after_a_profile_guided_pro
 
     store_an_entry_that_does_not_load(tmp_path, monkeypatch)
     kilncache.jax.enable(tmp_path)
-    kilncache.jax._replace(compiler, "_cache_read", probe_first)
+    kilncache.jax.replace(compiler, "_cache_read", probe_first)
     with pytest.warns(UserWarning, match="Error reading persistent compilation cache"):
         run()
     cache = kilncache.jax.enable(tmp_path)
@@ -297,3 +301,75 @@ def test_a_malformed_location_changes_nothing():
     with pytest.raises(ValueError, match="scheme"):
         kilncache.jax.enable("unknown://cache")
     assert snapshot() == before
+
+
+def test_a_miss_names_the_function_and_what_changed(tmp_path):
+    def double(x):
+        return x * 2
+
+    kilncache.jax.enable(tmp_path)
+    jax.jit(double)(np.ones((8, 4), np.float32))
+    events = []
+    kilncache.jax.enable(tmp_path).on_event(events.append)
+    jax.jit(double)(np.ones((16, 4), np.float32))
+    (event,) = events
+    assert '{function: "jit_double"' in event.message
+    assert event.detail.startswith('inputs.0: "tensor<8x4xf32>" -> "tensor<16x4xf32>"; parts.computation: ')
+
+
+def test_an_entry_under_the_key_of_release_0_1_0_is_found(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(kilncache.jax.Compilation, "key_of", lambda self, key: key)
+        kilncache.jax.enable(tmp_path)
+        run()
+    monkeypatch.setattr(compiler, COMPILE, pytest.fail)
+    for expected in (1, 0, 0), (0, 1, 0):
+        cache = kilncache.jax.enable(tmp_path)
+        run()
+        assert counts(cache) == expected
+
+
+@pytest.mark.parametrize(("before", "variable", "writes"), [(1.0, None, 1), (1.0, "1", 0), (5.0, None, 0)])
+def test_short_compiles_are_stored_unless_the_user_has_set_a_threshold(tmp_path, monkeypatch, before, variable, writes):
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", before)
+    if variable:
+        monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", variable)
+    monkeypatch.setattr(compiler, "time", SimpleNamespace(monotonic=lambda: 0.0))
+    cache = kilncache.jax.enable(tmp_path)
+    run()
+    assert cache.stats().store_writes == writes
+
+
+def next_run(store):
+    """Ends the run of the last `enable`, and begins another whose guesses are loaded."""
+    kilncache.jax._hooks.settings.preloader._end()
+    kilncache.jax.enable(store)
+    preloader = kilncache.jax._hooks.settings.preloader
+    preloader.start(jax.devices()[0].client)
+    while not any(guess.done() for guess in list(preloader._guesses.values())):
+        assert preloader._thread.is_alive()
+    return preloader
+
+
+def test_a_guess_is_loaded_ahead_and_serves_only_its_own_key(tmp_path, monkeypatch):
+    monkeypatch.setattr(_jax_preload, "_LEAST_SECONDS", 0)
+    kilncache.jax.enable(tmp_path)
+    run()
+    preloader = next_run(tmp_path)
+    assert jax.jit(lambda x: x * 2 + 2)(np.float32(3)).item() == 8
+    assert len(preloader._guesses) == 1
+    monkeypatch.setattr(compilation_cache, "decompress_executable", pytest.fail)
+    run()
+    assert not preloader._guesses
+
+
+def test_guesses_are_bounded(tmp_path, monkeypatch):
+    monkeypatch.setattr(_jax_preload, "_LEAST_SECONDS", 0)
+    kilncache.jax.enable(tmp_path)
+    for function in lambda x: x + 4, lambda x: 10 - x, lambda x: x * 3 - 2:
+        run(function)
+    monkeypatch.setattr(_jax_preload, "_MOST_BYTES", max(map(len, stored(tmp_path).values())))
+    loads = []
+    monkeypatch.setattr(kilncache.jax, "_load_guess", lambda *arguments: loads.append(arguments))
+    next_run(tmp_path)._end()
+    assert len(loads) == 1

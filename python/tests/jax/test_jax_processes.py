@@ -104,15 +104,15 @@ def test_one_waiter_takes_over_from_a_killed_builder_whatever_its_rank(start, lo
 
 def test_a_truncated_entry_is_repaired_and_then_hits_in_a_moved_store(start, loss, tmp_path):
     start().finish()
-    (entry,) = tmp_path.rglob("*.kiln")
+    entry = max(tmp_path.rglob("*.kiln"), key=os.path.getsize)
     os.truncate(entry, entry.stat().st_size // 2)
     assert start().finish() == SimpleNamespace(compiles=1, rejections=1, loss=loss)
     (tmp_path / "store").rename(tmp_path / "moved")
     assert start(store="moved").finish() == SimpleNamespace(compiles=0, rejections=0, loss=loss)
 
 
-def test_a_compile_that_spans_processes_waits_only_on_request(start, loss):
-    builder = start()
+def test_a_compile_that_spans_processes_waits_only_if_it_may(start, loss):
+    builder = start("--spanning")
     assert builder.state() == "compiling"
     eager, patient = start("--spanning"), start("--spanning", "--multiprocess-wait")
     assert (eager.state(), patient.state()) == ("compiling", "waiting")

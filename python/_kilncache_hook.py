@@ -1,0 +1,81 @@
+"""Turns on the adapters that KILN_ENABLE names, each once its framework is imported.
+
+kilncache.pth runs this as Python starts, so it lies outside the package and imports nothing that is not loaded by then.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+FRAMEWORKS = ("jax", "torch", "triton", "numba")
+
+
+class _Finder:
+    """Has a module's usual loader tell when it has run."""
+
+    def __init__(self) -> None:
+        self.waiting: dict[str, list[Callable[[], object]]] = {}
+
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+        if name not in self.waiting:
+            return None
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        spec = next(
+            filter(None, (each.find_spec(name, path, target) for each in later if hasattr(each, "find_spec"))), None
+        )
+        if spec is not None and spec.loader is not None:
+            spec.loader = _Loader(spec.loader, name)  # type: ignore[assignment]
+        return spec
+
+
+class _Loader:
+    def __init__(self, loader: "Any", name: str) -> None:
+        self._loader, self._name = loader, name
+
+    def __getattr__(self, name: str) -> "Any":
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: "Any") -> None:
+        module.__spec__.loader = module.__loader__ = self._loader
+        self._loader.exec_module(module)
+        for callback in _finder.waiting.pop(self._name, ()):
+            callback()
+
+
+_finder = _Finder()
+
+
+def when_imported(name: str, callback: "Callable[[], object]") -> None:
+    if name in sys.modules:
+        callback()
+        return
+    _finder.waiting.setdefault(name, []).append(callback)
+    if _finder not in sys.meta_path:
+        sys.meta_path.insert(0, _finder)
+
+
+def _enable(name: str) -> None:
+    from kilncache._adapter import enable_or_warn
+
+    enable_or_warn(name)
+
+
+def start() -> None:
+    if _finder in sys.meta_path:  # In a virtual environment, Python reads each .pth file twice.
+        return
+    sys.meta_path.insert(0, _finder)
+    typed = os.environ["KILN_ENABLE"].lower().translate(dict.fromkeys(map(ord, ",;:\"'[]"), " "))
+    words = {"torch" if word in ("pytorch", "inductor") else word for word in typed.split()}
+    everything, nothing = {"all", "1", "on", "true", "yes"}, {"none", "0", "off", "false", "no"}
+    if unknown := words - {*FRAMEWORKS, *everything, *nothing}:
+        print(
+            f"kilncache: warning: KILN_ENABLE has {min(unknown)!a}, which is ignored: use {', '.join(FRAMEWORKS)} or all",
+            file=sys.stderr,
+        )
+    for name in FRAMEWORKS:
+        if name in words or words & everything:
+            when_imported(name, lambda name=name: _enable(name))  # type: ignore[misc]
