@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-LAYERS, ROUNDS = 20, 3
+LAYERS, ROUNDS = 12, 3
 SCRIPT = Path(__file__).with_name("flax_train.py")
 
 
