@@ -56,7 +56,7 @@ class Load {
     return failure;
   }
 
-  [[nodiscard]] bool is_done() const { return executable_ != nullptr; }
+  [[nodiscard]] const PJRT_LoadedExecutable* executable() const { return executable_; }
   PJRT_LoadedExecutable* release() { return std::exchange(executable_, nullptr); }
 
   static inline thread_local Load* current = nullptr;
@@ -98,8 +98,9 @@ Cache<const Serialized> make_cache(const Inner& inner) {
 
 }  // namespace
 
-Compiler::Compiler(const Inner& inner)
+Compiler::Compiler(const Inner& inner, Originals& originals)
     : inner_(inner),
+      originals_(originals),
       cache_(make_cache(inner)),
       can_serialize_(inner.has(&PJRT_Api::PJRT_Executable_Serialize) &&
                      inner.has(&PJRT_Api::PJRT_Executable_DeserializeAndLoad)) {}
@@ -142,7 +143,8 @@ PJRT_Error* Compiler::load_or_compile(const Client& client, PJRT_Client_Compile_
   Load load(inner_, args.client);
   Acquired<const Serialized> found = cache_.acquire(key, {client.spans_processes() ? KILN_REQUEST_NO_PEER_WAIT : 0});
   // Bytes from another thread did not pass through `deserialize` on this one.
-  if (found.ref && !found.ref->failure && (load.is_done() || !load.from(found.ref->bytes))) {
+  if (found.ref && !found.ref->failure && (load.executable() != nullptr || !load.from(found.ref->bytes))) {
+    originals_.add(load.executable(), found.ref->bytes);
     args.executable = load.release();
     return nullptr;
   }

@@ -10,6 +10,7 @@
 
 #include "client.hpp"
 #include "inner.hpp"
+#include "originals.hpp"
 #include "tally.hpp"
 
 namespace kiln::pjrt {
@@ -23,7 +24,7 @@ struct Serialized {
 class Compiler {
  public:
   /// Throws if the environment names no valid store.
-  explicit Compiler(const Inner& inner);
+  Compiler(const Inner& inner, Originals& originals);
 
   /// `client` is null if it could not be described. Throws only before the inner plugin has been asked to compile.
   PJRT_Error* compile(const Client* client, PJRT_Client_Compile_Args& args);
@@ -36,6 +37,7 @@ class Compiler {
   Serialized serialize(PJRT_LoadedExecutable* loaded);
 
   const Inner& inner_;
+  Originals& originals_;
   Cache<const Serialized> cache_;
   std::atomic<bool> can_serialize_;
   Tally tally_;

@@ -1,4 +1,4 @@
-// A PJRT plugin that stands in front of the real one. Its table is a copy of that one's with three calls replaced, so
+// A PJRT plugin that stands in front of the real one. Its table is a copy of that one's with a few calls replaced, so
 // handles, errors and every other call pass between the client and the real plugin untouched. docs/pjrt.md is the
 // manual.
 #include <pjrt_c_api.h>
@@ -13,6 +13,7 @@
 #include "client.hpp"
 #include "compiler.hpp"
 #include "inner.hpp"
+#include "originals.hpp"
 #include "refusal.hpp"
 
 namespace kiln::pjrt {
@@ -51,6 +52,24 @@ class Wrapper {
     return inner().PJRT_Client_Compile(&args);
   }
 
+  PJRT_Error* get_executable(PJRT_LoadedExecutable_GetExecutable_Args& args) {
+    PJRT_Error* const error = inner().PJRT_LoadedExecutable_GetExecutable(&args);
+    if (error == nullptr) detail::contain([&] { originals_.alias(args.loaded_executable, args.executable); });
+    return error;
+  }
+
+  PJRT_Error* serialize(PJRT_Executable_Serialize_Args& args) {
+    bool is_answered = false;
+    detail::contain([&] { is_answered = originals_.serialize(args); });
+    return is_answered ? nullptr : inner().PJRT_Executable_Serialize(&args);
+  }
+
+  template <class Args>
+  PJRT_Error* destroy_executable(PJRT_Error* (*PJRT_Api::*destroy)(Args*), Args& args) {
+    originals_.remove(args.executable);
+    return (inner().*destroy)(&args);
+  }
+
  private:
   static void warn(const char* what, const std::exception& error) {
     std::fprintf(stderr, "kilncache: warning: %s: %s\n", what, error.what());
@@ -60,7 +79,7 @@ class Wrapper {
   Compiler* compiler() {
     std::call_once(has_compiler_, [&] {
       try {
-        compiler_ = std::make_unique<Compiler>(inner_);
+        compiler_ = std::make_unique<Compiler>(inner_, originals_);
       } catch (const std::exception& error) {
         warn("nothing is cached", error);
       }
@@ -75,6 +94,7 @@ class Wrapper {
   }
 
   Inner inner_;
+  Originals originals_;
   std::once_flag has_compiler_;
   std::unique_ptr<Compiler> compiler_;
   std::mutex mutex_;
@@ -93,6 +113,15 @@ const PJRT_Api* wrap() try {
   table->PJRT_Client_Create = [](PJRT_Client_Create_Args* args) { return wrapper->create_client(*args); };
   table->PJRT_Client_Destroy = [](PJRT_Client_Destroy_Args* args) { return wrapper->destroy_client(*args); };
   table->PJRT_Client_Compile = [](PJRT_Client_Compile_Args* args) { return wrapper->compile(*args); };
+  if (inner.PJRT_Executable_Serialize == nullptr) return table;
+  table->PJRT_Executable_Serialize = [](auto* args) { return wrapper->serialize(*args); };
+  table->PJRT_LoadedExecutable_GetExecutable = [](auto* args) { return wrapper->get_executable(*args); };
+  table->PJRT_LoadedExecutable_Destroy = [](auto* args) {
+    return wrapper->destroy_executable(&PJRT_Api::PJRT_LoadedExecutable_Destroy, *args);
+  };
+  table->PJRT_Executable_Destroy = [](auto* args) {
+    return wrapper->destroy_executable(&PJRT_Api::PJRT_Executable_Destroy, *args);
+  };
   return table;
 } catch (const std::exception& error) {
   return refusal(error.what());

@@ -32,6 +32,17 @@ def test_four_processes_compile_once_and_a_restart_not_at_all(run, tmp_path):
     assert "options.env_option_overrides.xla_cpu_enable_fast_math: " in changed.log
 
 
+def test_an_executable_that_was_loaded_can_be_saved_by_the_client(run):
+    program = """
+import jax, numpy as np
+from jax.experimental.serialize_executable import deserialize_and_load, serialize
+x = np.arange(3, dtype=np.float32)
+print(deserialize_and_load(*serialize(jax.jit(lambda x: jax.numpy.tanh(x) * 0 + x).lower(x).compile()))(x))
+"""
+    runs = [run(program).finish() for _ in range(2)]
+    assert [(each.compiles, each.results) for each in runs] == [(1, ["[0. 1. 2.]"]), (0, ["[0. 1. 2.]"])]
+
+
 @pytest.mark.parametrize(
     ("target", "reason"),
     [

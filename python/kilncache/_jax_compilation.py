@@ -27,8 +27,6 @@ class Compilation:
     def __init__(self, cache: Cache[bytes], module: Any, *, wait_for_peers: bool, shared_by: object = None) -> None:
         """`shared_by` describes the devices of a program whose executable is the same on all of its ranks."""
         self.ticket: Ticket[bytes] | None = None
-        #: A read that `_compile_and_write_cache` is to make.
-        self.postponed: Callable[[], Loaded] | None = None
         self._cache, self._module = cache, module
         self._wait_for_peers, self._shared_by = wait_for_peers, shared_by
         self._exits = contextlib.ExitStack()

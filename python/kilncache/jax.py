@@ -30,7 +30,7 @@ _OLDEST, _NEWEST = "0.6.1", "0.12.2"
 # What is replaced or called.
 _SEAMS = {
     "jax._src.compiler:compile_or_get_cached": Seam(
-        "backend computation host_callbacks executable_devices", calls="_cache_read _compile_and_write_cache"
+        "backend computation host_callbacks executable_devices", calls="_cache_read"
     ),
     "jax._src.compiler:_cache_read": Seam(
         "cache_key compile_options backend executable_devices", calls="get_executable_and_time"
@@ -42,6 +42,9 @@ _SEAMS = {
     ),
     "jax._src.cache_key:_log_cache_key_hash": Seam("hash_obj last_serialized hashfn"),
     "jax._src.compilation_cache:_get_cache": Seam(),
+    "jax._src.compilation_cache:compress_executable": Seam(),
+    "jax._src.compilation_cache:decompress_executable": Seam(),
+    "jax._src.compilation_cache:extract_executable_and_time": Seam(),
     "jax._src.compilation_cache:get_executable_and_time": Seam(calls="_get_cache"),
     "jax._src.compilation_cache:put_executable_and_time": Seam(
         "cache_key module_name executable backend compile_time", may_take="", calls="_get_cache"
@@ -79,7 +82,7 @@ class _Scope(NamedTuple):
 
     settings: _Settings
     has_callbacks: bool
-    shares_binary: bool
+    passes_binary_on: bool
     requests: list[Request]
 
 
@@ -101,7 +104,6 @@ class _Hooks:
         replace(compilation_cache, "_get_cache", self._get_cache)
         replace(jax._src.cache_key, "_log_cache_key_hash", self._note_part)
         replace(compiler, "_cache_read", self._read)
-        replace(compiler, "_compile_and_write_cache", self._load_or_compile)
         replace(compiler, "_cache_write", self._write)
         replace(compiler, "compile_or_get_cached", self._compile)
 
@@ -124,10 +126,9 @@ class _Hooks:
 
         settings.preloader.start(arguments["backend"])
         compilation = Compilation(settings.cache, arguments["computation"], wait_for_peers=may_wait, shared_by=ranks)
-        tokens = (
-            current.set(compilation),
-            _scope.set(_Scope(settings, bool(arguments["host_callbacks"]), shares_binary, [])),
-        )
+        is_first = min(devices, key=lambda device: device.id).process_index == arguments["backend"].process_index()
+        scope = _Scope(settings, bool(arguments["host_callbacks"]), shares_binary and is_first, [])
+        tokens = current.set(compilation), _scope.set(scope)
         try:
             return call.proceed()
         finally:
@@ -150,13 +151,6 @@ class _Hooks:
         scope = _scope.get()
         if scope.has_callbacks and not self._loads_callbacks:
             return None, None
-        if scope.shares_binary:
-            # A first rank that hit here would not pass its executable on, and a cold one would wait for that.
-            compilation.postponed = lambda: self._load_or_claim(compilation, scope, call)
-            return None, None
-        return self._load_or_claim(compilation, scope, call)
-
-    def _load_or_claim(self, compilation: Compilation, scope: _Scope, call: Call) -> Loaded:
         arguments, preloader = call.arguments, scope.settings.preloader
         key = compilation.key_of(arguments["cache_key"])
         devices = tuple(device.id for device in arguments["executable_devices"])
@@ -169,14 +163,11 @@ class _Hooks:
             loaded: Loaded = (scope.requests and preloader.take(request, data)) or call.proceed()
             if scope.requests and loaded[0] is not None:
                 preloader.note(request, loaded[1])
+            if scope.passes_binary_on and loaded[0] is not None:
+                _pass_on(arguments["cache_key"], data)
             return loaded
 
         return compilation.load_or_claim(key, load, lambda: scope.settings.peeker.get(arguments["cache_key"]))
-
-    def _load_or_compile(self, call: Call) -> Any:
-        compilation = current.get()
-        executable = compilation.postponed()[0] if compilation and compilation.postponed else None
-        return call.proceed() if executable is None else executable
 
     def _write(self, call: Call) -> None:
         """Unlike JAX's, this writes on any rank: the one that holds the claim is the one that others wait for."""
@@ -196,6 +187,14 @@ class _Hooks:
             if self._config.jax_raise_persistent_cache_errors:
                 raise
             warnings.warn(f"kilncache: cannot store '{module_name}': {type(error).__name__}: {error}", stacklevel=3)
+
+
+def _pass_on(cache_key: str, entry: bytes) -> None:
+    """JAX's first rank shares only what it has compiled, so a cold rank would wait in vain beside a warm one."""
+    codec = importlib.import_module("jax._src.compilation_cache")
+    executable, _ = codec.extract_executable_and_time(codec.decompress_executable(entry))
+    if (client := importlib.import_module("jax._src.distributed").global_state.client) is not None:
+        client.key_value_set_bytes(cache_key, codec.compress_executable(executable), allow_overwrite=True)
 
 
 def _load_guess(backend: Any, request: Request, data: bytes) -> Loaded:

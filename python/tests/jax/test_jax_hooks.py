@@ -23,7 +23,6 @@ HOOKED = (
     (compiler, "compile_or_get_cached"),
     (compiler, "_cache_read"),
     (compiler, "_cache_write"),
-    (compiler, "_compile_and_write_cache"),
     (cache_key, "_log_cache_key_hash"),
     (compilation_cache, "_get_cache"),
 )
