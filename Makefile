@@ -26,6 +26,11 @@ OLDER_JAX := 0.6.1 0.7.2 0.8.3 0.9.2 0.11.2
 # For the newest JAX, and for the oldest.
 FLAX := $(CURDIR)/.deps/flax-0.12.8
 OLD_FLAX := $(CURDIR)/.deps/flax-0.10.7
+# The newest release of each, and the one before it. `make test-all` takes PyTorch from conda-forge, which is smaller.
+TRITON := 3.9.0 3.8.0
+NUMBA := 0.68.1 0.67.0
+PYTORCH := 2.16.0 2.15.0
+NUMPY := numpy==2.4.6
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 # pip before 25.3 reads the first for a build's environment, and later ones the second.
 PINNED_BUILD := $(foreach name,PIP_CONSTRAINT PIP_BUILD_CONSTRAINT,$(name)="$(CURDIR)/scripts/requirements/build.txt")
@@ -60,6 +65,8 @@ IN_PARALLEL := --numprocesses 4 --dist loadfile
 .PHONY: test-torch test-gt4py test-remote servers libraries test-tsan test-soak soak soak-worker
 OLDER_JAX_TESTS := $(addprefix test-jax-,$(OLDER_JAX))
 .PHONY: test-flax-oldest bench-warm-start test-pjrt test-torch-xla bench-pjrt test-layers test-old-reader test-wide test-release test-torchref test-jax-newest $(OLDER_JAX_TESTS) git-install
+ADAPTER_TESTS := $(addprefix test-triton-,$(TRITON)) $(addprefix test-numba-,$(NUMBA)) $(addprefix test-pytorch-,$(PYTORCH))
+.PHONY: test-adapters $(ADAPTER_TESTS) bench-inductor
 .PHONY: dist test-abi abi-baseline library build-asan build-tsan
 
 # ---- Building ----
@@ -154,10 +161,11 @@ test: test-rust test-layers test-loom test-cpp test-abi test-release test-python
 	test-docs test-packaging
 
 # Each further suite has a large dependency, which its target installs.
-test-all: test test-jax-newest test-libtorch test-ffi test-torch test-gt4py test-remote test-soak
+test-all: test test-jax-newest test-libtorch test-ffi test-torch test-adapters test-gt4py test-remote test-soak
 
 # Each supported version of a framework. Too slow for every change.
-test-wide: test-jax test-jax-newest $(OLDER_JAX_TESTS) test-flax-oldest test-torchref test-old-reader test-torch-xla
+test-wide: test-jax test-jax-newest $(OLDER_JAX_TESTS) test-flax-oldest test-torchref test-old-reader test-torch-xla \
+	$(ADAPTER_TESTS)
 
 test-rust:
 	cargo test --locked
@@ -254,6 +262,22 @@ test-libtorch: tools xla libraries torch
 test-torch: python $(TORCH)/.pytest
 	$(WITH_PACKAGE) $(TORCH)/bin/python -m pytest python/tests/torch
 
+# $(1) is a Python, $(2) a folder of packages, and $(3) pytest's arguments. Each machine is a new process.
+ADAPTER_PYTEST = PYTHONDONTWRITEBYTECODE= PYTHONPATH="$(abspath $(BUILD))-python/site:$(CURDIR)/tests/remote$(addprefix :,$(2))" \
+	$(1)/bin/python -m pytest python/tests/adapters/$(3)
+
+test-adapters: test-triton-$(firstword $(TRITON)) test-numba-$(firstword $(NUMBA)) $(TORCH)/.pytest
+	$(call ADAPTER_PYTEST,$(TORCH),,test_torch.py -m "not wide")
+
+$(addprefix test-triton-,$(TRITON)): test-%: python servers $(DEPS)/%/.stamp
+	$(call ADAPTER_PYTEST,$(VENV),$(DEPS)/$*,test_triton.py)
+
+$(addprefix test-numba-,$(NUMBA)): test-%: python servers $(DEPS)/%/.stamp
+	$(call ADAPTER_PYTEST,$(VENV),$(DEPS)/$*,test_numba.py)
+
+$(addprefix test-pytorch-,$(PYTORCH)): test-%: python servers $(DEPS)/%/.stamp
+	$(call ADAPTER_PYTEST,$(DEPS)/$*,,test_torch.py)
+
 test-torchref: python $(TORCH)/.pytest $(DEPS)/torchref/.stamp
 	PYTHONPATH="$(abspath $(BUILD))-python/site:$(DEPS)/torchref" $(TORCH)/bin/python -m pytest tests/torchref
 
@@ -338,6 +362,23 @@ $(DEPS)/jax-%/.stamp: | $(JAX_PYTHON)/.stamp
 $(DEPS)/flax-%/.stamp: scripts/requirements/flax.txt | $(VENV)/.stamp
 	rm -rf $(@D)
 	$(VENV)/bin/python $(PIP_INSTALL) --no-deps --target $(@D) -r $< flax==$*
+	touch $@
+
+$(DEPS)/triton-%/.stamp: | $(VENV)/.stamp
+	rm -rf $(@D)
+	$(VENV)/bin/python $(PIP_INSTALL) --no-deps --no-compile --target $(@D) triton==$*
+	touch $@
+
+LLVMLITE_0.68.1 := 0.50.0
+LLVMLITE_0.67.0 := 0.49.0
+$(DEPS)/numba-%/.stamp: | $(VENV)/.stamp
+	rm -rf $(@D)
+	$(VENV)/bin/python $(PIP_INSTALL) --no-deps --no-compile --target $(@D) numba==$* llvmlite==$(LLVMLITE_$*) $(NUMPY)
+	touch $@
+
+$(DEPS)/pytorch-%/.stamp:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(PIP_INSTALL) --no-compile -c scripts/requirements/python.txt torch==$* $(NUMPY) pytest
 	touch $@
 
 $(DEPS)/torchref/.stamp: scripts/requirements/torchref.txt | $(TORCH)/.stamp

@@ -37,7 +37,8 @@ def test_an_executable_that_was_loaded_can_be_saved_by_the_client(run):
 import jax, numpy as np
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 x = np.arange(3, dtype=np.float32)
-print(deserialize_and_load(*serialize(jax.jit(lambda x: jax.numpy.tanh(x) * 0 + x).lower(x).compile()))(x))
+saved = serialize(jax.jit(lambda x: jax.numpy.tanh(x) * 0 + x).lower(x).compile())
+print(deserialize_and_load(*saved, execution_devices=jax.devices()[:1])(x))
 """
     runs = [run(program).finish() for _ in range(2)]
     assert [(each.compiles, each.results) for each in runs] == [(1, ["[0. 1. 2.]"]), (0, ["[0. 1. 2.]"])]

@@ -3,6 +3,7 @@
 from ._adapter import UnsupportedError
 from ._cache import Cache, Ticket
 from ._decorator import CachedFunction, cached
+from ._directory import Directory, DirectoryCache
 from ._errors import BuildError, CycleError, Error
 from ._future import Future
 from ._native import (
@@ -24,6 +25,8 @@ __all__ = [
     "Cache",
     "CachedFunction",
     "CycleError",
+    "Directory",
+    "DirectoryCache",
     "Error",
     "Event",
     "Fingerprint",

@@ -33,11 +33,16 @@ def warn(message: str) -> None:
             print(f"kilncache: warning: {message}", file=sys.stderr)
 
 
+_warned: set[str] = set()
+
+
 def or_warn(name: str, install: Callable[[], object]) -> None:
     try:
         install()
     except Exception as error:
-        warn(f"{name} runs on its own cache: {error}")
+        if name not in _warned:
+            _warned.add(name)
+            warn(f"{name} runs on its own cache: {error}")
 
 
 def enable_or_warn(name: str) -> None:
@@ -88,7 +93,11 @@ class Call(NamedTuple):
     """A call that the framework made to one of its own functions."""
 
     arguments: dict[str, Any]
-    proceed: Callable[[], Any]
+    proceed: functools.partial[Any]
+
+    def proceed_with(self, **changes: Any) -> Any:
+        bound = inspect.BoundArguments(inspect.signature(self.proceed.func), self.arguments | changes)  # type: ignore[arg-type]
+        return self.proceed.func(*bound.args, **bound.kwargs)
 
 
 def replace(owner: Any, name: str, hook: Callable[[Call], Any]) -> None:

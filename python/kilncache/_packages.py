@@ -17,11 +17,17 @@ def package_of(module: str) -> tuple[str, str] | None:
     if top == "kilncache":  # Its version never changes a result.
         return top, ""
     places = [os.path.realpath(place) for place in _places(top)]
-    if any({"site-packages", "dist-packages"} & set(pathlib.PurePath(place).parts) for place in places):
+    if any(_is_installed(top, pathlib.Path(place)) for place in places):
         return (top, version) if (version := _version(top)) else None
     if top in sys.stdlib_module_names and all(place.startswith(_STANDARD_LIBRARY) for place in places):
         return "python", ""  # The compat has its version.
     return None
+
+
+def _is_installed(top: str, place: pathlib.Path) -> bool:
+    """`pip install --target` leaves its record beside the package. That of an editable one lies elsewhere."""
+    folder = place.parents[1] if place.stem == "__init__" else place.parent
+    return bool({"site-packages", "dist-packages"} & set(place.parts)) or any(folder.glob(f"{top}-*.dist-info"))
 
 
 def _places(top: str) -> list[str]:

@@ -46,8 +46,13 @@ class Reach:
             self.fields["the rest"] = digest((top, named[_MOST_NAMED:]))
         self.key = _native.BuiltKey(self.fields)
         self.met = reader.met
+        self._code = frozenset(reader.labels)
         self.checks = tuple(reader.checks)
         self.watch = _native.Watch(self.checks)
+
+    def has(self, code: object) -> bool:
+        """Whether it reaches this function or class."""
+        return id(code) in self._code
 
     def holds(self) -> bool:
         return self.watch.holds(self.checks)
@@ -58,7 +63,7 @@ class _Reader(Describer):
         super().__init__()
         self.entries: dict[str, object] = {}
         self.checks: list[tuple[int, object, object, object]] = []
-        self._labels: dict[object, tuple[str, object]] = {}
+        self.labels: dict[object, tuple[str, object]] = {}
 
     def watch(self, subject: Any, content: Any = None) -> None:
         if type(subject) is dict:
@@ -78,14 +83,14 @@ class _Reader(Describer):
 
     def _entry(self, identity: object, subject: object, name: str, read: Callable[[], object]) -> object:
         """Reads a thing once, into a field of its own, and returns a reference to that."""
-        if identity not in self._labels:
+        if identity not in self.labels:
             name = "".join(character if character.isalnum() or character in "._ " else "" for character in name)
             label = next(
                 each
                 for n in range(1, len(self.entries) + 2)
                 if (each := name if n == 1 else f"{name} {n}") not in self.entries
             )
-            self._labels[identity], self.entries[label] = (label, subject), None
+            self.labels[identity], self.entries[label] = (label, subject), None
             content = read()
             is_short = (
                 type(content) in SCALARS
@@ -94,7 +99,7 @@ class _Reader(Describer):
                 and "\\" not in repr(content)
             )
             self.entries[label] = content if is_short else digest(content)
-        return {"code": self._labels[identity][0]}
+        return {"code": self.labels[identity][0]}
 
     def code(self, value: Any) -> object:
         if isinstance(value, types.ModuleType):

@@ -139,6 +139,8 @@ class Describer(abc.ABC):
             return {"class": self.describe(kind), "array": self._polled(_array_content, value)}
         if derives(kind, "torch", "Tensor"):
             return {"class": self.describe(kind), "tensor": self._polled(_tensor_content, value)}
+        if (parts := _numba_parts(value)) is not None:
+            return {"class": self.describe(kind), "numba": self.describe(parts)}
         if (form := framework_form(value)) is not None and not _is_users(kind):
             return {"class": self.describe(kind), "value": self.describe(form[1])}
         return None
@@ -200,6 +202,20 @@ def _wrapped_by(wrapper: object) -> object:
     with contextlib.suppress(Exception):
         return wrapper.__wrapped__  # type: ignore[attr-defined]
     return None
+
+
+def _numba_parts(value: Any) -> object:
+    """What decides the behaviour of a function or a type of Numba's. Their pickles differ in each process."""
+    kind = type(value)
+    if derives(kind, "numba.core.dispatcher", "Dispatcher"):
+        fixed = None if value._can_compile else tuple(value.nopython_signatures)
+        return value.py_func, dict(sorted(value.targetoptions.items())), dict(value.locals), fixed
+    if derives(kind, "numba.np.ufunc.dufunc", "DUFunc"):
+        inner = value._dispatcher
+        return inner.py_func, dict(sorted(inner.targetoptions.items())), value._frozen and tuple(value.types)
+    if derives(kind, "numba.core.typing.templates", "Signature"):
+        return value.return_type, value.args
+    return (value.key,) if derives(kind, "numba.core.types", "Type") else None
 
 
 def _options(wrapper: object) -> dict[str, object]:

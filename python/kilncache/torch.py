@@ -1,4 +1,4 @@
-"""What `torchref.utils.caching` offers, under the same names. docs/tensors.md is the manual."""
+"""For PyTorch: `enable` (docs/torch.md), and what `torchref.utils.caching` offers, under its names (docs/tensors.md)."""
 
 from __future__ import annotations
 
@@ -18,10 +18,11 @@ from torch.utils import _pytree as pytree
 from torch.utils._device import DeviceContext
 
 from . import Cache, Fingerprint, _native
+from ._inductor import enable
 from ._request import settings
 from ._torch_state import DEVICE_TYPES, Watch, has_state, state_of
 
-__all__ = ["CachedForwardMixin", "ParameterFingerprint", "forward_cache", "no_caching", "state_of"]
+__all__ = ["CachedForwardMixin", "ParameterFingerprint", "enable", "forward_cache", "no_caching", "state_of"]
 
 _SCALARS = (type(None), bool, int, float, str, bytes)
 _NAMED_BY_REPR = (complex, torch.dtype, torch.device, torch.Size)

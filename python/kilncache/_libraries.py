@@ -1,0 +1,66 @@
+"""What adapters need to share shared libraries among machines whose paths differ."""
+
+import ctypes
+import functools
+import hashlib
+import os
+import platform
+import re
+import shlex
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+
+def host() -> str:
+    """What a library that is built for this Python depends on, besides the CPU's features."""
+    return f"{sysconfig.get_config_var('SOABI')} {''.join(platform.libc_ver())}"
+
+
+def digest_of(path: str | Path) -> str:
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest()[:32]
+
+
+@functools.cache
+def compiler_version(command: str) -> str:
+    said = subprocess.run([*shlex.split(command), "--version"], capture_output=True, text=True, check=True).stdout
+    return said.partition("\n")[0]
+
+
+class Places:
+    """Names for the folders that differ among machines: Python's, a framework's, and those given."""
+
+    def __init__(self, framework: str, folders: Mapping[str, str | Path] = {}) -> None:
+        site = Path(str(sys.modules[framework].__file__)).parents[1]
+        named = {"<python>": sys.base_prefix, "<environment>": sys.prefix, "<packages>": site, **folders}
+        self._folders = {name: os.path.abspath(folder) for name, folder in named.items()}
+        self._names = {folder: name for name, folder in reversed(self._folders.items())}
+        longest_first = sorted(self._names, key=len, reverse=True)
+        self._pattern = re.compile(rf"(?:^|(?<=[\s'\"=,:])|(?<=-[IL]))({'|'.join(map(re.escape, longest_first))})(?![^/\s'\",:])")
+
+    def portable(self, text: str) -> str:
+        return self._pattern.sub(lambda found: self._names[found[1]], text)
+
+    def local(self, path: str) -> str:
+        name, slash, rest = path.partition("/")
+        return self._folders.get(name, name) + slash + rest
+
+
+def install(content: bytes, path: str | Path) -> str:
+    """Makes the file appear whole. If it is a library that does not load, raises and leaves nothing."""
+    target = Path(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+        (written := Path(folder, "file")).write_bytes(content)
+        written.chmod(0o755)
+        written.replace(target)
+    try:
+        if target.suffix == ".so":
+            ctypes.CDLL(str(target))
+    except OSError:
+        target.unlink()
+        raise
+    return str(target)

@@ -1,0 +1,75 @@
+"""Simulated machines: each has its own home, temporary folder, first tier and copy of the programs."""
+
+import contextlib
+import itertools
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from servers import Valkey
+
+pytest.register_assert_rewrite("promises")
+
+
+class Run(subprocess.Popen):
+    def go(self):
+        self.stdin.write("\n")
+        self.stdin.flush()
+
+    def await_line(self, line):
+        assert f"{line}\n" in iter(self.stdout.readline, ""), self.log.read_text()
+
+    def finish(self, status=0):
+        lines = self.communicate()[0].splitlines()
+        assert self.returncode == status, self.log.read_text()
+        said = {word: [line for line in lines if line.startswith(word)] for word in ("compiled", "result", "header")}
+        warnings = [line for line in self.log.read_text().splitlines() if line.startswith("kilncache: warning")]
+        return SimpleNamespace(**said, warnings=warnings, log=self.log.read_text())
+
+
+class Machine:
+    def __init__(self, home, variables, stack):
+        self.home, self._stack = home, stack
+        self.programs = shutil.copytree(Path(__file__).with_name("programs"), home / "programs")
+        (home / "tmp").mkdir()
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("KILN_", "XDG_"))}
+        self._variables = inherited | {"HOME": home, "TMPDIR": home / "tmp", "KILN_STORE": home / "store"} | variables
+
+    def start(self, program, **variables):
+        script, *arguments = program.split()
+        environment = {name: str(value) for name, value in (self._variables | variables).items()}
+        with open(self.home / "log", "w") as log:
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
+            run = Run([sys.executable, self.programs / script, *arguments], env=environment, text=True, **pipes)
+        self._stack.enter_context(run)
+        self._stack.callback(run.kill)
+        run.log = self.home / "log"
+        return run
+
+    def run(self, program, **variables):
+        return self.start(program, **variables).finish()
+
+    def edit(self, name, old, new):
+        text = (self.programs / name).read_text()
+        assert old in text
+        (self.programs / name).write_text(text.replace(old, new))
+        return self
+
+
+@pytest.fixture(scope="session")
+def valkey(tmp_path_factory):
+    with Valkey(tmp_path_factory.mktemp("valkey")) as server:
+        yield server
+
+
+@pytest.fixture
+def machine(request, tmp_path, valkey):
+    """Makes a machine. Those of one test share a prefix on Valkey."""
+    numbers = itertools.count()
+    shared = request.module.VARIABLES | {"KILN_REMOTE": valkey.location(f"{tmp_path.name}:")}
+    with contextlib.ExitStack() as stack:
+        yield lambda **variables: Machine(tmp_path / f"machine{next(numbers)}", shared | variables, stack)

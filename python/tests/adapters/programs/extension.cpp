@@ -1,0 +1,3 @@
+#include "answer.h"
+
+extern "C" int answer() { return kAnswer; }

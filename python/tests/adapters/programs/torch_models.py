@@ -1,0 +1,115 @@
+"""Runs the cases that its arguments name."""
+
+import os
+import sys
+from pathlib import Path
+
+import spy
+
+spy.drifts("torch._inductor.codecache:_worker_compile_cpp")
+
+import torch  # noqa: E402
+import torch._inductor.compile_fx  # noqa: E402
+import torch.utils.cpp_extension  # noqa: E402
+
+
+def command(line, cwd):
+    """A precompiled header is each machine's own."""
+    source = next(word for word in line.split() if word.endswith((".cpp", ".h", ".hpp")))
+    return hash_of(Path(source).read_bytes()) if source.endswith(".cpp") else spy.say("header")
+
+
+def hash_of(content):
+    return torch._inductor.codecache.sha256_hash(content)
+
+
+def graph(gm, inputs, *_, **__):
+    return "graph", hash_of(f"{gm.code} {[getattr(each, 'shape', None) for each in inputs]}".encode())
+
+
+spy.watch("torch._inductor.compile_fx:fx_codegen_and_compile", graph)
+spy.watch("torch._inductor.cpp_builder:_run_compile_cmd", command)
+
+
+def show(*tensors):
+    spy.say("result", [each.tolist() for each in tensors])
+
+
+def matrix(rows):
+    return torch.arange(rows * 4.0).reshape(rows, 4) / 7
+
+
+def small():
+    """Needs no C++."""
+    show(torch.compile(lambda x: x @ x.T)(matrix(2)))
+
+
+def inference():
+    show(torch.compile(lambda x: (x.sin() * 2).sum(1), dynamic=False)(matrix(2)))
+
+
+def training():
+    weight = matrix(4).requires_grad_()
+    loss = torch.compile(lambda x: (x @ weight).tanh().sum())(matrix(2))
+    loss.backward()
+    show(loss, weight.grad)
+
+
+def guards():
+    """One key, whose entry is right only for some sizes."""
+
+    @torch.library.custom_op("test::pad", mutates_args=())
+    def pad(x: torch.Tensor) -> torch.Tensor:
+        return x.clone() if len(x) > 5 else x.repeat(2, 1)
+
+    pad.register_fake(lambda x: x.new_empty(x.shape[0] * (1 if x.shape[0] > 5 else 2), x.shape[1]))
+    compiled = torch.compile(lambda x: pad(x) @ x.T, dynamic=True)
+    for rows in map(int, os.environ.get("ROWS", "3 7 8").split()):
+        show(compiled(matrix(rows))[:, 0])
+
+
+def autotune():
+    spy.watch("torch._inductor.select_algorithm:AlgorithmSelectorCache.benchmark", lambda *_, **__: "timings")
+    linear = torch.nn.Linear(4, 16).eval()
+    with torch.no_grad(), torch._inductor.config.patch(freezing=True, max_autotune_gemm_backends="CPP,ATEN"):
+        linear.weight.fill_(2), linear.bias.fill_(1)
+        # Without a cache of graphs, so that the timings are asked for.
+        compiled = torch.compile(linear, options={"max_autotune": True, "fx_graph_cache": False})
+        show(compiled(torch.ones(8, 4)).sum())
+
+
+def best_config():
+    """What Inductor does around a Triton kernel's autotuning, which needs a GPU."""
+    cache = torch._inductor.remote_cache.LocalAutotuneCache("local-autotune")
+    path = str(Path.home() / "ab/abcdef.best_config")
+    if (found := cache.get(path)) is None:
+        spy.say("compiled", "configuration")
+        cache.put(path, found := {"XBLOCK": 128})
+    spy.say("result", found)
+
+
+def extension():
+    spy.watch("subprocess:run", lambda words, **_: "extension" if words[:2] == ["ninja", "-v"] else None)
+    source = Path(__file__).with_name("extension.cpp")
+    path = torch.utils.cpp_extension.load("answer", [str(source)], is_python_module=False)
+    spy.say("result", __import__("ctypes").CDLL(path).answer())
+
+
+def collectives():
+    from torch.distributed import _functional_collectives as collective
+
+    rank = int(os.environ["RANK"])
+    torch.distributed.init_process_group("gloo", init_method=f"file://{os.environ['MEETING']}", rank=rank, world_size=2)
+    for talks in (False, True):
+        torch.compiler.reset()
+        with torch._functorch.config.patch(_sync_decision_cross_ranks=talks):
+            x = (matrix(2) * (rank + 1)).requires_grad_()
+            total = torch.compile(lambda x: collective.all_reduce(x.detach() @ x.T.detach(), "sum", "0") @ x)(x)
+            total.sum().backward()
+        show(x.grad)
+    torch.distributed.destroy_process_group()
+
+
+with spy.gate():
+    for case in sys.argv[1:]:
+        globals()[case]()

@@ -1,0 +1,58 @@
+import os
+import signal
+
+import pytest
+from promises import Promises, together
+
+VARIABLES = {"KILN_ENABLE": "torch", "GLOO_SOCKET_IFNAME": "lo"}
+# Leaves out the probes and the header, which take most of the time.
+QUICK = {"TORCHINDUCTOR_VEC_ISA_OK": "1", "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0"}
+PROGRAM = "torch_models.py"
+wide = pytest.mark.wide
+
+
+class TestTorch(Promises):
+    small, variables_of_small = f"{PROGRAM} small", QUICK
+    large = f"{PROGRAM} inference training guards extension"
+
+
+def test_guards_choose_among_the_entries_of_a_key_and_other_vector_instructions_miss(machine):
+    few, many = (machine(**QUICK).run(f"{PROGRAM} guards best_config", ROWS=rows) for rows in ("3", "7"))
+    both = machine(**QUICK).run(f"{PROGRAM} guards best_config", ROWS="7 3")
+    assert [len(each.compiled) for each in (few, many, both)] == [2, 1, 0]
+    assert both.result == [many.result[0], *few.result]
+    scalar = machine(**QUICK).run(f"{PROGRAM} guards", ROWS="3", ATEN_CPU_CAPABILITY="default")
+    assert len(scalar.compiled) == 1
+
+
+def test_an_extension_outlives_a_killed_build_and_follows_its_headers(machine):
+    program, host = f"{PROGRAM} extension", machine(KILN_REMOTE="")
+    host.start(program, FAULT="kill").finish(-signal.SIGKILL)
+    runs = [host.run(program), host.edit("answer.h", "42", "43").run(program), host.edit("answer.h", "43", "42").run(program)]
+    assert [(len(each.compiled), each.result) for each in runs] == [(1, ["result 42"]), (1, ["result 43"]), (0, ["result 42"])]
+
+
+def test_two_ranks_finish_cold_warm_and_one_of_each(machine, tmp_path):
+    def job(*hosts):
+        meeting = tmp_path / os.urandom(8).hex()
+        return together([host.start(f"{PROGRAM} collectives", RANK=at, MEETING=meeting) for at, host in enumerate(hosts)])
+
+    first, second, third = (machine(**QUICK, KILN_REMOTE="") for _ in range(3))
+    cold, warm, mixed = job(first, second), job(first, second), job(first, third)
+    assert [rank.result for rank in cold] == [rank.result for rank in warm] == [rank.result for rank in mixed]
+    assert len(cold[0].result) == 2
+    assert len(warm[0].compiled) == len(mixed[0].compiled) < len(mixed[1].compiled) == len(cold[1].compiled)
+
+
+@wide
+def test_a_kernel_that_does_not_load_is_built_again(machine):
+    runs = [machine(**QUICK).run(f"{PROGRAM} inference", FAULT=fault) for fault in ("garbage", "", "")]
+    assert [len(each.compiled) for each in runs] == [2, 2, 0]
+    assert runs[0].result == runs[1].result == runs[2].result
+
+
+@wide
+def test_candidates_are_timed_once(machine):
+    first, second = (machine(**QUICK).run(f"{PROGRAM} autotune") for _ in range(2))
+    assert "compiled timings" in first.compiled and "compiled timings" not in second.compiled
+    assert first.result == second.result == ["result [1152.0]"]
