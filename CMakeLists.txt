@@ -11,7 +11,7 @@ project(kilncache
   LANGUAGES C)
 
 option(KILN_WITH_REDIS "Support redis:// and rediss:// stores" ON)
-option(KILN_WITH_S3 "Support s3:// stores" ON)
+option(KILN_WITH_S3 "Support object stores: s3://, gs://, az:// and http(s)://" ON)
 option(KILN_BUILD_CLI "Build and install the kilncache command" ON)
 option(KILN_BUILD_TESTS "Build the C and C++ tests" OFF)
 option(KILN_BUILD_EXAMPLES "Build the examples" OFF)

@@ -76,7 +76,8 @@ pub use workers::{Executor, Task};
 pub mod internal {
     pub use crate::key::differences;
     pub use crate::key::records::iter as records;
-    pub use crate::store::{Admin, Id, Listed};
+    pub use crate::metrics::{Kind, Metrics};
+    pub use crate::store::{Admin, Check, Id, Listed, Verdict};
     pub use crate::sys::process::signal_process;
     pub use crate::text::{Escaped, shorten};
 }

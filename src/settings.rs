@@ -24,6 +24,15 @@ pub(crate) fn variable(name: &str) -> Option<OsString> {
     std::env::var_os(name).filter(|value| !clean(value.as_encoded_bytes()).is_empty())
 }
 
+/// The first of these variables that is set, as clean text.
+pub(crate) fn text_variable(names: &[&str]) -> Option<String> {
+    names
+        .iter()
+        .copied()
+        .find_map(variable)
+        .map(|typed| String::from_utf8_lossy(clean(typed.as_encoded_bytes())).into())
+}
+
 /// An environment variable that holds a keyword: clean, in lower case, and empty if it is not set.
 pub(crate) fn keyword(name: &str) -> String {
     clean_word(variable(name).unwrap_or_default().as_encoded_bytes())

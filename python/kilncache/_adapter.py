@@ -69,7 +69,8 @@ def difference(seams: Mapping[str, Seam]) -> str | None:
         module, _, path = place.partition(":")
         name = f"{module}.{path}"
         try:
-            function = inspect.unwrap(functools.reduce(getattr, path.split("."), importlib.import_module(module)))  # type: ignore[arg-type]
+            function: Any = functools.reduce(getattr, path.split("."), importlib.import_module(module))
+            function = inspect.unwrap(getattr(function, "__func__", function))
             found, names = list(inspect.signature(function).parameters), function.__code__.co_names
         except (ImportError, AttributeError, TypeError, ValueError):
             return f"it has no function {name}"

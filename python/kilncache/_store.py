@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import os
 import pickle
+import re
 from typing import Any
 
 from . import _native
@@ -108,7 +109,7 @@ class Store:
         """The worker opens the store anew. Unless `pickle_secrets` is set, it takes the secret from `$KILN_SECRET`."""
         if self._options["pickle_secrets"]:
             return _reopen, (self._location, self._options | {"secret": self._secret}, False)
-        if isinstance(self._location, str) and "://" in self._location and "@" in self._location:
+        if isinstance(self._location, str) and re.search(r"://.*(@|[?&]token=)", self._location, re.I):
             raise pickle.PicklingError(
                 "this store's URL holds a password: pass pickle_secrets=True, or put the URL in KILN_STORE"
             )

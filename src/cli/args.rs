@@ -10,7 +10,8 @@ const NOTES: &str = "\
 STORE is a directory, or a URL such as redis://cache or s3://bucket. Left out, it is $KILN_STORE, or else kilncache in the
 user's cache directory. With $KILN_SECRET set, only entries signed with it are sound.
 
-The exit code is 0 for success, 1 if verify or copy found damage or diff a difference, and 2 for an error.";
+The exit code is 0 for success, 1 if verify or copy found damage, diff a difference or doctor a fault,
+and 2 for an error.";
 
 const STORE: &str =
     "A directory, or a URL such as redis://cache or s3://bucket [default: $KILN_STORE, or the user's cache]";
@@ -30,10 +31,18 @@ pub struct Args {
 pub enum Command {
     /// Run a command with the cache switched on, and then say what it compiled, loaded and saved
     Run(Run),
+    /// Try reading, writing, claims and credentials, and say what is wrong and what to do
+    Doctor {
+        #[arg(help = STORE)]
+        store: Option<OsString>,
+    },
     /// Count entries, bytes and build time, by cache name and compat
     Stats {
         #[arg(help = STORE)]
         store: Option<OsString>,
+        /// Print Prometheus's text format
+        #[arg(long, conflicts_with = "json")]
+        prometheus: bool,
         #[command(flatten)]
         filter: Filter,
     },

@@ -1,31 +1,45 @@
 //! The entries of a store, with what their headers say.
 
-use std::cmp::Reverse;
+use std::cmp::{Ordering, Reverse};
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::io::{self, Write};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use kilncache::format::{self, Flaw, Header};
 use kilncache::internal::{Admin, Id, Listed, shorten};
 use kilncache::{Error, ErrorKind, Result};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
-use crate::args::Filter;
-use crate::output::{self, cell, table};
+use crate::args::{Column, Filter, Order};
+use crate::output::{self, Table, cell};
+use crate::sorted::Sorted;
 use crate::work::Work;
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Entry {
+    #[serde(with = "IdFields")]
     pub id: Id,
     pub size: u64,
     pub version: u64,
-    used: Option<SystemTime>,
+    /// Since 1970.
+    used: Option<Duration>,
     /// Since its last use, or if the store does not know that, since it was built.
     pub age: Duration,
     /// Why its header cannot be read. The fields below are then empty.
-    pub flaw: Option<Flaw>,
+    pub flaw: Option<String>,
     pub name: String,
     pub compat: String,
     pub build_time: Duration,
     pub key: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Id")]
+struct IdFields {
+    key: u128,
+    scope: u64,
 }
 
 pub fn describe(flaw: Flaw) -> String {
@@ -46,11 +60,11 @@ impl Entry {
         let header = parsed.as_ref().ok();
         Self {
             id,
-            size,
+            size: if size == 0 { format::check_head(start).unwrap_or(0) } else { size },
             version: format::version(start),
-            used,
+            used: used.map(|used| used.duration_since(UNIX_EPOCH).unwrap_or_default()),
             age: used.or(header.map(created)).and_then(|time| time.elapsed().ok()).unwrap_or_default(),
-            flaw: parsed.as_ref().err().copied(),
+            flaw: parsed.as_ref().err().copied().map(describe),
             name: header.map_or("", |header| header.name).into(),
             compat: header.map_or("", |header| header.compat).into(),
             build_time: Duration::from_nanos(header.map_or(0, |header| header.build_ns)),
@@ -74,24 +88,62 @@ impl Entry {
         json!({
             "id": self.id.to_string(), "name": self.name, "compat": self.compat, "bytes": self.size,
             "age_seconds": self.age.as_secs_f64(), "build_ns": self.build_time.as_nanos() as u64, "key": self.key,
-            "flaw": self.flaw.map(describe),
+            "flaw": self.flaw,
         })
     }
 }
 
-/// The entries that pass the filter, the youngest first.
-pub fn select(store: &Admin, filter: &Filter, work: &Work) -> Result<Vec<Entry>> {
+/// Not by age, which was taken at different moments. A bucket's times are whole seconds, so versions break ties.
+pub fn youngest_first(a: &Entry, b: &Entry) -> Ordering {
+    (Reverse((a.used, a.version)), a.id).cmp(&(Reverse((b.used, b.version)), b.id))
+}
+
+pub fn ordered_by(&Order { sort, reverse }: &Order) -> impl Fn(&Entry, &Entry) -> Ordering + 'static {
+    move |a, b| {
+        let (a, b) = if reverse { (b, a) } else { (a, b) };
+        let by_column = match sort {
+            Column::Age => Ordering::Equal,
+            Column::Name => a.name.cmp(&b.name),
+            Column::Compat => a.compat.cmp(&b.compat),
+            Column::Size => b.size.cmp(&a.size),
+            Column::BuildTime => b.build_time.cmp(&a.build_time),
+        };
+        by_column.then_with(|| youngest_first(a, b))
+    }
+}
+
+pub fn sorting_failed(error: io::Error) -> Error {
+    Error::new(ErrorKind::Io, format!("cannot sort the entries in the temporary directory: {error}"))
+}
+
+/// The entries that pass the filter.
+pub fn select(
+    store: &Admin,
+    filter: &Filter,
+    order: impl Fn(&Entry, &Entry) -> Ordering + 'static,
+    work: &Work,
+) -> Result<Sorted<Entry>> {
     let read = |listed: &Listed| {
         Ok(store.header(listed.id)?.map(|start| Entry::new(*listed, &start)).filter(|entry| entry.passes(filter)))
     };
-    let mut entries = work.each("reading", &store.list()?, read);
-    // Not by age, which was taken at different moments. A bucket's times are whole seconds, so versions break ties.
-    entries.sort_unstable_by_key(|entry| (Reverse((entry.used, entry.version)), entry.id));
-    Ok(entries)
+    let (mut entries, mut outcome, progress) = (Sorted::new(order), Ok(()), work.progress("reading"));
+    store.list(|page| {
+        if outcome.is_ok() {
+            outcome = work.each_of(&progress, &page, read).into_iter().try_for_each(|entry| entries.push(entry));
+        }
+    })?;
+    outcome.map(|()| entries).map_err(sorting_failed)
 }
 
-pub fn total_size<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> u64 {
-    entries.into_iter().fold(0, |sum, entry| sum.saturating_add(entry.size))
+/// The ids of the entries that pass the filter, the youngest first.
+pub fn select_ids(store: &Admin, filter: &Filter, work: &Work) -> Result<Vec<Id>> {
+    let mut ids = Vec::new();
+    let add = |entry: &Entry| {
+        ids.push(entry.id);
+        Ok(())
+    };
+    select(store, filter, youngest_first, work)?.for_each(add).map_err(sorting_failed)?;
+    Ok(ids)
 }
 
 /// The start of each half.
@@ -116,13 +168,15 @@ impl ShortId {
     }
 
     /// The one entry whose id starts so.
-    pub fn find(&self, store: &Admin, listed: &[Listed]) -> Result<Listed> {
+    pub fn find(&self, store: &Admin) -> Result<Listed> {
         let Self(given) = self;
         let (key, scope) = given.split_once('-').unwrap_or((given, ""));
-        let matches = |Listed { id, .. }: &&Listed| {
+        let matches = |Listed { id, .. }: &Listed| {
             format!("{:032x}", id.key).starts_with(key) && format!("{:016x}", id.scope).starts_with(scope)
         };
-        let problem = match listed.iter().filter(matches).collect::<Vec<_>>()[..] {
+        let mut found = BTreeMap::new();
+        store.list(|page| found.extend(page.into_iter().filter(matches).map(|entry| (entry.id, entry))))?;
+        let problem = match found.values().collect::<Vec<_>>()[..] {
             [only] => return Ok(*only),
             [] => format!("store {store} has no entry {given}: ls lists them"),
             ref several => format!("{} entries start with {given}: give more of the id", several.len()),
@@ -131,11 +185,26 @@ impl ShortId {
     }
 }
 
-pub fn as_table(entries: &[Entry]) -> String {
+pub fn write_table(entries: &mut Sorted<Entry>, out: &mut dyn Write) -> io::Result<()> {
     let row = |entry: &Entry| {
-        let key = entry.flaw.map_or_else(|| shorten(entry.key.clone(), 60), |flaw| format!("({})", describe(flaw)));
+        let key = entry.flaw.as_ref().map_or_else(|| shorten(entry.key.clone(), 60), |flaw| format!("({flaw})"));
         let (age, build_time) = (output::time(entry.age), output::time(entry.build_time));
         [short_id(entry.id), cell(&entry.name), cell(&entry.compat), age, output::size(entry.size), build_time, key]
     };
-    table(["ID", "NAME", "COMPAT", ">AGE", ">SIZE", ">BUILD", "KEY"], entries.iter().map(row))
+    let mut table = Table::new(["ID", "NAME", "COMPAT", ">AGE", ">SIZE", ">BUILD", "KEY"]);
+    entries.for_each(|entry| {
+        table.fit(&row(entry));
+        Ok(())
+    })?;
+    entries.for_each(|entry| out.write_all(table.lines(&row(entry)).as_bytes()))
+}
+
+/// As an array whose lines start with `indent`.
+pub fn write_json(entries: &mut Sorted<Entry>, indent: &str, out: &mut dyn Write) -> io::Result<()> {
+    let (mut lead, new_line) = ("[", format!("\n{indent}  "));
+    entries.for_each(|entry| {
+        let object = output::json(&entry.to_json()).trim_end().replace('\n', &new_line);
+        write!(out, "{}{new_line}{object}", std::mem::replace(&mut lead, ","))
+    })?;
+    if lead == "[" { write!(out, "[]") } else { write!(out, "\n{indent}]") }
 }

@@ -1,87 +1,53 @@
 //! The commands that only look.
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::ffi::OsStr;
+use std::io::Write;
 
 use kilncache::format::{self, Header};
-use kilncache::internal::{Admin, Listed, differences, records};
+use kilncache::internal::{Admin, Check, Listed, Verdict, differences, records};
 use kilncache::{Error, ErrorKind, Field, Key, KeyKind, Result};
 use serde_json::{Value as Json, json};
 
-use crate::args::{Column, Filter, Order};
-use crate::catalog::{self, Entry, ShortId, total_size};
-use crate::output::{self, Report, cell, escaped, table};
+use crate::args::{Filter, Order};
+use crate::catalog::{self, Entry, ShortId};
+use crate::output::{self, Report, escaped};
 use crate::work::Work;
 
-fn build_time(entries: &[&Entry]) -> Duration {
-    Duration::from_nanos(entries.iter().fold(0, |sum, entry| sum.saturating_add(entry.build_time.as_nanos() as u64)))
-}
-
-pub fn stats(store: &Admin, filter: &Filter, work: &Work) -> Result<Report> {
-    let entries = catalog::select(store, filter, work)?;
-    let (all, mut caches) = (entries.iter().collect::<Vec<_>>(), BTreeMap::<_, Vec<_>>::new());
-    for entry in entries.iter().filter(|entry| entry.flaw.is_none()) {
-        caches.entry((&entry.name, &entry.compat)).or_default().push(entry);
-    }
-    let unreadable = entries.iter().filter(|entry| entry.flaw.is_some()).count();
-    let sums = |entries: &[&Entry]| (entries.len(), total_size(entries.iter().copied()), build_time(entries));
-    let (count, bytes, time) = sums(&all);
-    let mut text = format!(
-        "{}: {}, {}, built in {}\n",
-        escaped(&store.to_string()),
-        output::entries(count),
-        output::size(bytes),
-        output::time(time)
-    );
-    let rows = caches.iter().map(|((name, compat), entries)| {
-        let (count, bytes, time) = sums(entries);
-        [
-            cell(name),
-            count.to_string(),
-            output::size(bytes),
-            output::time(time),
-            output::time(entries[0].age),
-            escaped(compat),
-        ]
-    });
-    text += &table(["NAME", ">ENTRIES", ">SIZE", ">BUILD", ">YOUNGEST", "COMPAT"], rows);
-    if unreadable > 0 {
-        text += &format!("{} damaged or in a newer format: see verify\n", output::entries(unreadable));
-    }
-    let caches = caches.iter().map(|((name, compat), entries)| {
-        let (count, bytes, time) = sums(entries);
-        json!({"name": name, "compat": compat, "entries": count, "bytes": bytes, "build_ns": time.as_nanos() as u64})
-    });
-    let json = json!({
-        "store": store.to_string(), "entries": count, "bytes": bytes, "build_ns": time.as_nanos() as u64,
-        "unreadable": unreadable, "caches": caches.collect::<Json>(),
-    });
-    Ok(Report { text, json, is_finding: false })
+pub fn doctor(location: Option<&OsStr>) -> Result<Report> {
+    let (store, checks) = Check::all(location)?;
+    let word = |check: &Check| match check.verdict {
+        Verdict::Good => "ok",
+        Verdict::Limited => "note",
+        Verdict::Failed => "FAILED",
+    };
+    let is_sound = checks.iter().all(|check| check.verdict != Verdict::Failed);
+    let lines: String =
+        checks.iter().map(|check| format!("{:8}{:13}{}\n", word(check), check.name, escaped(&check.words))).collect();
+    let checks = checks
+        .iter()
+        .map(|check| json!({"check": check.name, "result": word(check).to_lowercase(), "detail": check.words}));
+    Ok(Report::new(
+        format!("{lines}{} {}\n", escaped(&store), if is_sound { "is sound" } else { "does not work as it should" }),
+        json!({"store": store, "sound": is_sound, "checks": checks.collect::<Json>()}),
+        !is_sound,
+    ))
 }
 
 pub fn ls(store: &Admin, filter: &Filter, order: &Order, work: &Work) -> Result<Report> {
-    let mut entries = catalog::select(store, filter, work)?;
-    match order.sort {
-        Column::Age => {}
-        Column::Name => entries.sort_by(|a, b| a.name.cmp(&b.name)),
-        Column::Compat => entries.sort_by(|a, b| a.compat.cmp(&b.compat)),
-        Column::Size => entries.sort_by_key(|entry| Reverse(entry.size)),
-        Column::BuildTime => entries.sort_by_key(|entry| Reverse(entry.build_time)),
-    }
-    if order.reverse {
-        entries.reverse();
-    }
-    Ok(Report {
-        text: catalog::as_table(&entries),
-        json: entries.iter().map(Entry::to_json).collect(),
-        is_finding: false,
-    })
+    let mut entries = catalog::select(store, filter, catalog::ordered_by(order), work)?;
+    let write = move |as_json, out: &mut dyn Write| {
+        if as_json {
+            catalog::write_json(&mut entries, "", out).and_then(|()| writeln!(out))
+        } else {
+            catalog::write_table(&mut entries, out)
+        }
+    };
+    Ok(Report { write: Box::new(write), is_finding: false })
 }
 
 /// An entry's listing and its start.
-fn fetch(store: &Admin, listed: &[Listed], id: &ShortId) -> Result<(Listed, Vec<u8>)> {
-    let entry = id.find(store, listed)?;
+fn fetch(store: &Admin, id: &ShortId) -> Result<(Listed, Vec<u8>)> {
+    let entry = id.find(store)?;
     let gone = || Error::new(ErrorKind::Io, format!("entry {} has just been removed", entry.id));
     Ok((entry, store.header(entry.id)?.ok_or_else(gone)?))
 }
@@ -105,7 +71,7 @@ fn key_lines(key: Key<'_>) -> Vec<String> {
 }
 
 pub fn show(store: &Admin, id: &ShortId) -> Result<Report> {
-    let fetched = fetch(store, &store.list()?, id)?;
+    let fetched = fetch(store, id)?;
     let (header, entry) = (header(&fetched)?, Entry::new(fetched.0, &fetched.1));
     let created = humantime::format_rfc3339_seconds(catalog::created(&header)).to_string();
     let facts = [
@@ -122,16 +88,11 @@ pub fn show(store: &Admin, id: &ShortId) -> Result<Report> {
     let mut json = entry.to_json();
     (json["key"], json["created"], json["producer"]) =
         (header.key.to_string().into(), created.into(), header.producer.into());
-    Ok(Report {
-        text: facts.iter().map(|(label, value)| format!("{label:12}{value}\n")).collect(),
-        json,
-        is_finding: false,
-    })
+    Ok(Report::new(facts.iter().map(|(label, value)| format!("{label:12}{value}\n")).collect(), json, false))
 }
 
 pub fn diff(store: &Admin, [first, second]: [ShortId; 2]) -> Result<Report> {
-    let listed = store.list()?;
-    let fetched = [fetch(store, &listed, &first)?, fetch(store, &listed, &second)?];
+    let fetched = [fetch(store, &first)?, fetch(store, &second)?];
     let (a, b) = (header(&fetched[0])?, header(&fetched[1])?);
     let quoted = |text: &str| Some(Field::String(text.as_bytes()).to_string());
     let mut found =
@@ -148,15 +109,9 @@ pub fn diff(store: &Admin, [first, second]: [ShortId; 2]) -> Result<Report> {
     }
     found.retain(|(_, before, after)| before != after);
     let side = |value: &Option<String>| value.clone().unwrap_or("(absent)".into());
-    Ok(Report {
-        text: found
-            .iter()
-            .map(|(path, before, after)| format!("{path}: {} -> {}\n", side(before), side(after)))
-            .collect(),
-        json: found
-            .iter()
-            .map(|(path, before, after)| json!({"field": path, "first": before, "second": after}))
-            .collect(),
-        is_finding: a.name != b.name || a.compat != b.compat || a.key != b.key,
-    })
+    Ok(Report::new(
+        found.iter().map(|(path, before, after)| format!("{path}: {} -> {}\n", side(before), side(after))).collect(),
+        found.iter().map(|(path, before, after)| json!({"field": path, "first": before, "second": after})).collect(),
+        a.name != b.name || a.compat != b.compat || a.key != b.key,
+    ))
 }

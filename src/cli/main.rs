@@ -8,6 +8,8 @@ mod inspect;
 mod maintain;
 mod output;
 mod run;
+mod sorted;
+mod stats;
 mod work;
 
 use std::io::{self, Write};
@@ -25,7 +27,8 @@ fn run(command: Command, work: &Work) -> Result<Report> {
     let open = |store: Option<std::ffi::OsString>| Admin::open(store.as_deref(), false, false);
     match command {
         Command::Run(_) => unreachable!("it has no report"),
-        Command::Stats { store, filter } => inspect::stats(&open(store)?, &filter, work),
+        Command::Doctor { store } => inspect::doctor(store.as_deref()),
+        Command::Stats { store, filter, prometheus } => stats::stats(&open(store)?, &filter, prometheus, work),
         Command::Ls { store, filter, order } => inspect::ls(&open(store)?, &filter, &order, work),
         Command::Show { store, id } => ShortId::parse(&id).and_then(|id| inspect::show(&open(store)?, &id)),
         Command::Diff { mut words } => {
@@ -59,14 +62,15 @@ fn main() -> ExitCode {
         return ending.unwrap_or(ExitCode::from(2));
     }
     let report = run(command, &work).map_err(|error| work.fail(&error)).ok();
-    if let Some(Report { text, json: data, .. }) = &report {
-        let output = if json { &output::json(data) } else { text };
-        match io::stdout().write_all(output.as_bytes()).and_then(|()| io::stdout().flush()) {
+    let is_finding = report.as_ref().is_some_and(|report| report.is_finding);
+    if let Some(Report { write, .. }) = report {
+        let mut out = io::BufWriter::new(io::stdout().lock());
+        match write(json, &mut out).and_then(|()| out.flush()) {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
                 work.fail(&format!("cannot write the output: {error}"))
             }
             _ => {}
         }
     }
-    ExitCode::from(if work.finish() { report.is_some_and(|report| report.is_finding).into() } else { 2 })
+    ExitCode::from(if work.finish() { is_finding.into() } else { 2 })
 }

@@ -1,5 +1,6 @@
 //! What a command has to say, and the units and tables that it says it in.
 
+use std::io::{self, Write};
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -7,10 +8,20 @@ use kilncache::internal::{Escaped, shorten};
 use serde_json::Value as Json;
 
 pub struct Report {
-    pub text: String,
-    pub json: Json,
-    /// Damage or a difference was found.
+    /// Writes it as text, or as JSON.
+    pub write: Box<Writer>,
+    /// Damage, a difference or a fault was found.
     pub is_finding: bool,
+}
+
+type Writer = dyn FnOnce(bool, &mut dyn Write) -> io::Result<()>;
+
+impl Report {
+    pub fn new(text: String, data: Json, is_finding: bool) -> Self {
+        let write =
+            move |as_json, out: &mut dyn Write| out.write_all(if as_json { json(&data) } else { text }.as_bytes());
+        Self { write: Box::new(write), is_finding }
+    }
 }
 
 /// JSON itself lets DEL and the C1 controls through, which a terminal may obey.
@@ -50,16 +61,35 @@ pub fn cell(text: &str) -> String {
     if text.is_empty() { "-".into() } else { shorten(escaped(text), 28) }
 }
 
-/// A title that starts with `>` makes its column flush right. Without rows there is no table.
-pub fn table<const COLUMNS: usize>(titles: [&str; COLUMNS], rows: impl Iterator<Item = [String; COLUMNS]>) -> String {
-    let rows: Vec<_> = [titles.map(|title| title.trim_start_matches('>').to_owned())].into_iter().chain(rows).collect();
-    let widths: [usize; COLUMNS] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).fold(0, usize::max));
-    let line = |row: &[String; COLUMNS]| {
-        let cells = row.iter().zip(titles.iter().zip(widths)).map(|(cell, (title, width))| {
+/// A title that starts with `>` makes its column flush right.
+pub struct Table<const COLUMNS: usize> {
+    titles: [&'static str; COLUMNS],
+    widths: [usize; COLUMNS],
+    has_begun: bool,
+}
+
+impl<const COLUMNS: usize> Table<COLUMNS> {
+    pub fn new(titles: [&'static str; COLUMNS]) -> Self {
+        Self { titles, widths: titles.map(|title| title.trim_start_matches('>').len()), has_begun: false }
+    }
+
+    /// Makes room for a row.
+    pub fn fit(&mut self, row: &[String; COLUMNS]) {
+        self.widths = std::array::from_fn(|column| self.widths[column].max(row[column].chars().count()));
+    }
+
+    /// The row, and before the first one the titles.
+    pub fn lines(&mut self, row: &[String; COLUMNS]) -> String {
+        let is_first = !std::mem::replace(&mut self.has_begun, true);
+        let titles = is_first.then(|| self.lines(&self.titles.map(|title| title.trim_start_matches('>').into())));
+        let cells = row.iter().zip(self.titles.iter().zip(self.widths)).map(|(cell, (title, width))| {
             if title.starts_with('>') { format!("{cell:>width$}") } else { format!("{cell:width$}") }
         });
-        format!("{}\n", cells.collect::<Vec<_>>().join("  ").trim_end())
-    };
-    rows.iter().filter(|_| rows.len() > 1).map(line).collect()
+        format!("{}{}\n", titles.unwrap_or_default(), cells.collect::<Vec<_>>().join("  ").trim_end())
+    }
+
+    pub fn of(mut self, rows: impl Iterator<Item = [String; COLUMNS]> + Clone) -> String {
+        rows.clone().for_each(|row| self.fit(&row));
+        rows.map(|row| self.lines(&row)).collect()
+    }
 }

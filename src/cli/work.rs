@@ -4,10 +4,10 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex, Once};
+use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use kilncache::Result;
 use kilncache::internal::Escaped;
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -18,23 +18,32 @@ const THREADS: usize = 4;
 const FAILURES_SHOWN: usize = 10;
 const BAR_DELAY: Duration = Duration::from_millis(300);
 
+/// Of a job that comes in batches.
+pub struct Progress {
+    bar: ProgressBar,
+    shown: Once,
+}
+
 #[derive(Default)]
 pub struct Work {
-    failures: Mutex<Vec<String>>,
+    /// The first few, and the count of all.
+    failures: Mutex<(Vec<String>, usize)>,
     /// The signal that asked the command to stop, or 0.
     signal: Arc<AtomicUsize>,
 }
 
 impl Work {
     pub fn fail(&self, error: &dyn Display) {
-        self.failures.lock().expect("no thread panics").push(error.to_string());
+        let (shown, count) = &mut *self.failures.lock().expect("no thread panics");
+        shown.extend((*count < FAILURES_SHOWN).then(|| error.to_string()));
+        *count += 1;
     }
 
     /// Prints the failures, and says whether there were none.
     pub fn finish(self) -> bool {
-        let failures = self.failures.into_inner().expect("no thread panics");
-        let more = failures.len().checked_sub(FAILURES_SHOWN + 1).map(|more| format!("and {} more failures", more + 1));
-        for failure in failures.iter().take(FAILURES_SHOWN).chain(&more) {
+        let (failures, count) = self.failures.into_inner().expect("no thread panics");
+        let more = count.checked_sub(FAILURES_SHOWN + 1).map(|more| format!("and {} more failures", more + 1));
+        for failure in failures.iter().chain(&more) {
             _ = writeln!(io::stderr(), "kilncache: {}", Escaped(failure.as_bytes()));
         }
         failures.is_empty()
@@ -63,18 +72,31 @@ impl Work {
         results
     }
 
-    /// What `job` returned for each item, in their order, unless that was a failure or nothing.
+    pub fn progress(&self, label: &'static str) -> Progress {
+        let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}").expect("the template is valid");
+        let bar = ProgressBar::hidden().with_style(style).with_message(label).with_finish(ProgressFinish::AndClear);
+        bar.set_length(0);
+        Progress { bar, shown: Once::new() }
+    }
+
     pub fn each<T: Sync, R: Send>(
         &self,
         label: &'static str,
         items: &[T],
         job: impl Fn(&T) -> Result<Option<R>> + Sync,
     ) -> Vec<R> {
-        let style =
-            ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}, {eta} left").expect("the template is valid");
-        let bar = ProgressBar::hidden().with_style(style).with_message(label);
-        bar.set_length(items.len() as u64);
-        let (next, started, shown) = (AtomicUsize::new(0), Instant::now(), std::sync::Once::new());
+        self.each_of(&self.progress(label), items, job)
+    }
+
+    /// What `job` returned for each item, in their order, unless that was a failure or nothing.
+    pub fn each_of<T: Sync, R: Send>(
+        &self,
+        Progress { bar, shown }: &Progress,
+        items: &[T],
+        job: impl Fn(&T) -> Result<Option<R>> + Sync,
+    ) -> Vec<R> {
+        bar.inc_length(items.len() as u64);
+        let next = AtomicUsize::new(0);
         let worker = || {
             let mut results = Vec::new();
             while self.signal.load(Relaxed) == 0
@@ -83,7 +105,7 @@ impl Work {
             {
                 results
                     .extend(job(item).map_err(|error| self.fail(&error)).ok().flatten().map(|result| (index, result)));
-                if started.elapsed() > BAR_DELAY {
+                if bar.elapsed() > BAR_DELAY {
                     // That target draws only on a terminal.
                     shown.call_once(|| bar.set_draw_target(ProgressDrawTarget::stderr()));
                 }
@@ -92,10 +114,9 @@ impl Work {
             results
         };
         let mut results: Vec<_> = std::thread::scope(|scope| {
-            let threads = [(); THREADS].map(|()| scope.spawn(worker));
+            let threads = (0..THREADS.min(items.len())).map(|_| scope.spawn(worker)).collect::<Vec<_>>();
             threads.into_iter().flat_map(|thread| thread.join().expect("no thread panics")).collect()
         });
-        bar.finish_and_clear();
         results.sort_unstable_by_key(|(index, _)| *index);
         results.into_iter().map(|(_, result)| result).collect()
     }

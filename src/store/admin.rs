@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fmt;
+use std::ops::ControlFlow;
 use std::path::Path;
 
 use super::backend::Listed;
@@ -55,12 +56,14 @@ impl Admin {
         Ok(Self { writer: open(false)?, reader: open(true)? })
     }
 
-    /// Every entry, in no order.
-    pub fn list(&self) -> Result<Vec<Listed>> {
-        self.reader
-            .backend()
-            .and_then(|backend| backend.list(None, usize::MAX, NEVER))
-            .map_err(|error| self.reader.error("list", &error))
+    /// Every entry, a page at a time and in no order. One may come twice.
+    pub fn list(&self, mut visit: impl FnMut(Vec<Listed>)) -> Result<()> {
+        let mut visit = |page| {
+            visit(page);
+            ControlFlow::Continue(())
+        };
+        let listed = self.reader.backend().and_then(|backend| backend.list(None, &mut visit, NEVER));
+        listed.map_err(|error| self.reader.error("list", &error))
     }
 
     fn on_entry<T>(&self, action: &str, id: Id, result: std::io::Result<T>) -> Result<T> {

@@ -1,6 +1,7 @@
 //! What a kind of store must do. A backend moves bytes, and trusts none of them.
 
 use std::io;
+use std::ops::ControlFlow;
 use std::time::{Duration, SystemTime};
 
 use super::format;
@@ -29,9 +30,8 @@ pub trait Backend: Send + Sync {
         Ok(head.is_some_and(|head| format::version(&head) == version) && self.remove(id, deadline)?)
     }
 
-    /// The entries, or those with one `Id::key`, in no order. Unless `_most` is `usize::MAX` it is a sample, of about that
-    /// many or of what a bounded search finds.
-    fn list(&self, _key: Option<u128>, _most: usize, _: Deadline<'_>) -> io::Result<Vec<Listed>> {
+    /// Gives `visit` the entries, or those with one `Id::key`, a page at a time and in no order. One may come twice.
+    fn list(&self, _key: Option<u128>, _visit: Visit<'_>, _: Deadline<'_>) -> io::Result<()> {
         Err(io::Error::new(io::ErrorKind::Unsupported, "this kind of store cannot be listed"))
     }
 
@@ -45,11 +45,19 @@ pub trait Backend: Send + Sync {
         true
     }
 
+    /// For a store that signs its requests: whether it has credentials, or else why not.
+    fn find_credentials(&self, _: Deadline<'_>) -> Option<io::Result<()>> {
+        None
+    }
+
     /// Removes what is over the budget, if there is one.
     fn trim(&self, _: Deadline<'_>) -> io::Result<()> {
         Ok(())
     }
 }
+
+/// Takes a page of a listing, which may be empty, and says whether to go on.
+pub type Visit<'a> = &'a mut dyn FnMut(Vec<Listed>) -> ControlFlow<()>;
 
 /// What opening a location gives.
 pub struct Opened {
@@ -64,7 +72,7 @@ pub struct Opened {
 pub struct Listed {
     /// Its name.
     pub id: Id,
-    /// In bytes.
+    /// In bytes, or 0 where the listing does not say.
     pub size: u64,
     /// When it was last read or written, where the store knows.
     pub used: Option<SystemTime>,
@@ -78,8 +86,28 @@ pub trait Lease: Send + Sync {
     /// Called once, after it was acquired. Does nothing if it has passed to someone else.
     fn release(&mut self, waiters: Waiters, deadline: Deadline<'_>) -> io::Result<()>;
 
-    /// The longest pause between a waiter's attempts.
+    /// Whether a release takes long enough to be left to the background, once the entry is there.
+    fn is_slow_to_release(&self) -> bool {
+        false
+    }
+
+    /// The usual pause between a waiter's attempts.
     fn poll_interval(&self) -> Duration;
+
+    /// Whether attempts load a server that a whole fleet shares. Waiters then spread them out.
+    fn is_on_server(&self) -> bool {
+        false
+    }
+
+    /// How long another has held it, as far as the last attempt showed.
+    fn held_for(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    /// Whether the store has announced a release since the last attempt. `None` if it announces nothing.
+    fn was_released(&mut self, _: Deadline<'_>) -> Option<bool> {
+        None
+    }
 
     /// How long it lasts unless it is renewed. `None`: until its holder dies.
     fn term(&self) -> Option<Duration> {
@@ -96,6 +124,8 @@ pub trait Lease: Send + Sync {
 pub enum Attempt {
     Acquired,
     HeldElsewhere,
+    /// Its holder has just let go. Look for the entry, and then try again.
+    Released,
     /// Waiting would not produce an entry.
     BuildAnyway,
 }
@@ -103,7 +133,9 @@ pub enum Attempt {
 /// What those who wait for a lease should do once it is released.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Waiters {
-    /// Load the entry, or else let one of them take over.
+    /// The entry is there.
+    Load,
+    /// One of them takes over.
     TakeTurns,
     /// No entry is coming, so build side by side rather than one after another.
     AllBuild,

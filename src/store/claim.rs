@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::backend::{Attempt, Lease, Waiters};
 use super::handle::Store;
@@ -21,6 +21,14 @@ global! {
     /// By store and entry. A child of `fork` keeps its parent's, since the parent's build may be waiting for the child.
     static HELD: Mutex<BTreeSet<(Arc<str>, Id)>> = Mutex::new(BTreeSet::new());
 }
+
+global! {
+    /// The threads that are releasing a lease, each with its `fork::generation`. `None` before the first.
+    static RELEASING: Mutex<Option<Vec<(u32, LeaseThread)>>> = Mutex::new(None);
+}
+
+/// Returns the lease, unless it has released it.
+type LeaseThread = JoinHandle<Option<Box<dyn Lease>>>;
 
 /// A claim that is sought or held. Dropping it releases it.
 pub struct Claim {
@@ -63,9 +71,9 @@ impl Claim {
         Ok(attempt)
     }
 
-    /// The longest pause between attempts.
-    pub fn poll_interval(&self) -> Duration {
-        self.lease.as_ref().map_or(Duration::MAX, |lease| lease.poll_interval())
+    /// While it is sought.
+    pub fn lease(&mut self) -> Option<&mut (dyn Lease + 'static)> {
+        self.lease.as_deref_mut()
     }
 
     /// If this fails, the lease lapses.
@@ -76,6 +84,8 @@ impl Claim {
         if self.generation != fork::generation() {
             // The thread, and the lease, are the parent's.
             std::mem::forget(self.renewer.take());
+        } else if let Some(renewer) = self.renewer.take_if(|renewer| waiters == Waiters::Load && renewer.may_release) {
+            renewer.release();
         } else if let Some(mut lease) = self.lease.take().or_else(|| self.renewer.take()?.stop(deadline)) {
             _ = lease.release(waiters, deadline);
         }
@@ -94,29 +104,63 @@ struct Stop {
     is_set: AtomicBool,
     /// Even in the middle of a renewal, which may then reach the server after the release.
     is_urgent: AtomicBool,
+    /// The thread is to release the lease itself.
+    releases: AtomicBool,
     changed: Event,
 }
 
-struct Renewer(JoinHandle<Box<dyn Lease>>, Arc<Stop>);
+struct Renewer {
+    thread: LeaseThread,
+    stop: Arc<Stop>,
+    may_release: bool,
+}
 
 impl Renewer {
     fn start(mut lease: Box<dyn Lease>) -> io::Result<Self> {
-        let stop = Arc::<Stop>::default();
+        let (stop, may_release) = (Arc::<Stop>::default(), lease.is_slow_to_release());
         let signal = Arc::clone(&stop);
         let renew = move || {
             keep_renewing(&mut *lease, &signal);
-            lease
+            if !signal.releases.load(SeqCst) {
+                return Some(lease);
+            }
+            _ = lease.release(Waiters::Load, Deadline::NEVER);
+            None
         };
-        Ok(Self(process::spawn_without_signals("kilncache-lease", renew)?, stop))
+        Ok(Self { thread: process::spawn_without_signals("kilncache-lease", renew)?, stop, may_release })
     }
 
     fn stop(self, deadline: Deadline<'_>) -> Option<Box<dyn Lease>> {
-        let Self(thread, stop) = self;
-        stop.is_urgent.store(deadline.time_left().is_some(), SeqCst);
-        stop.is_set.store(true, SeqCst);
-        stop.changed.notify_all();
-        thread.join().ok()
+        self.stop.is_urgent.store(deadline.time_left().is_some(), SeqCst);
+        self.stop.is_set.store(true, SeqCst);
+        self.stop.changed.notify_all();
+        self.thread.join().ok()?
     }
+
+    /// Does not wait. The process's exit does.
+    fn release(self) {
+        extern "C" fn finish() {
+            take_releasing(|_| true).into_iter().for_each(|thread| drop(thread.join()));
+        }
+        self.stop.releases.store(true, SeqCst);
+        self.stop.is_set.store(true, SeqCst);
+        self.stop.changed.notify_all();
+        drop(take_releasing(LeaseThread::is_finished));
+        let mut releasing = RELEASING.lock();
+        let is_first = releasing.is_none();
+        releasing.get_or_insert_default().push((fork::generation(), self.thread));
+        drop(releasing);
+        if is_first {
+            process::at_exit(finish);
+        }
+    }
+}
+
+/// Those of a parent process are left where they are.
+fn take_releasing(is_wanted: impl Fn(&LeaseThread) -> bool) -> Vec<LeaseThread> {
+    let mut releasing = RELEASING.lock();
+    let is_wanted = |(generation, thread): &mut (u32, _)| *generation == fork::generation() && is_wanted(thread);
+    releasing.as_mut().map_or(Vec::new(), |all| all.extract_if(.., is_wanted).map(|(_, thread)| thread).collect())
 }
 
 /// Renews thrice a term. After a failure it tries ten times as often, which also moves a breaker's probe on.

@@ -1,12 +1,12 @@
 //! An open store of any kind.
 
 use std::ffi::OsStr;
-use std::ops::{Deref, Range};
+use std::ops::{ControlFlow, Deref, Range};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use super::backend::{Backend, Opened};
+use super::backend::{Backend, Listed, Opened};
 use super::compression;
 use super::dir::Directory;
 use super::format::{self, Flaw, HEAD_SIZE};
@@ -119,7 +119,11 @@ impl Store {
         Ok(Self::new(Opened { name: format!("host:{name}"), backend: Ok(backend) }, options, signing_keys))
     }
 
-    fn new(Opened { name, backend }: Opened, options: StoreOptions, signing_keys: Vec<format::SigningKey>) -> Self {
+    pub(super) fn new(
+        Opened { name, backend }: Opened,
+        options: StoreOptions,
+        signing_keys: Vec<format::SigningKey>,
+    ) -> Self {
         Self(Arc::new(Inner { backend, name: name.into(), options, signing_keys, warned_of: Mutex::default() }))
     }
 
@@ -219,11 +223,15 @@ impl Store {
 
     /// Removes every entry of the scope, going on past those that fail.
     pub(crate) fn clear(&self, scope: &Scope, deadline: Deadline<'_>) -> io::Result<()> {
-        let (backend, mut outcome) = (self.backend()?, Ok(()));
-        for entry in backend.list(None, usize::MAX, deadline)?.iter().filter(|entry| entry.id.scope == scope.id) {
-            outcome = outcome.and(backend.remove(entry.id, deadline).map(drop));
-        }
-        outcome
+        let (backend, mut failure) = (self.backend()?, None);
+        let mut remove = |page: Vec<Listed>| {
+            for entry in page.iter().filter(|entry| entry.id.scope == scope.id) {
+                _ = backend.remove(entry.id, deadline).map_err(|error| _ = failure.get_or_insert(error));
+            }
+            ControlFlow::Continue(())
+        };
+        backend.list(None, &mut remove, deadline)?;
+        failure.map_or(Ok(()), Err)
     }
 
     /// Warns of the first trouble of each kind. The rest go to the debug log.

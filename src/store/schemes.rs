@@ -21,7 +21,10 @@ macro_rules! with_feature {
 
 const SCHEMES: &[(&[&str], Option<Open>)] = &[
     (&["redis", "rediss", "valkey", "valkeys"], with_feature!("redis", super::redis::open)),
-    (&["s3"], with_feature!("s3", super::object::open)),
+    (&["s3"], with_feature!("s3", super::object::s3::open)),
+    (&["gs", "gcs"], with_feature!("s3", super::object::gcs::open)),
+    (&["az", "azure"], with_feature!("s3", super::object::azure::open)),
+    (&["http", "https"], with_feature!("s3", super::object::web::open)),
     #[cfg(test)]
     (&["toy"], Some(super::toy::open)),
 ];

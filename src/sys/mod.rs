@@ -1,6 +1,7 @@
 //! All that depends on the platform. The files here use POSIX alone, and reach the rest through `os`.
 
 mod call;
+pub mod clock;
 pub mod compat;
 pub mod descriptors;
 pub mod files;

@@ -50,20 +50,36 @@ pub fn random() -> u64 {
     number
 }
 
+/// From 0 up to 1.
+pub fn random_fraction() -> f64 {
+    (random() >> 32) as f64 / (1u64 << 32) as f64
+}
+
 /// Starts a thread that takes none of the signals meant for the host's own.
 pub fn spawn_without_signals<T: Send + 'static>(
     name: &str,
     run: impl FnOnce() -> T + Send + 'static,
 ) -> std::io::Result<std::thread::JoinHandle<T>> {
-    // SAFETY: the calls read and write the two sets, for which zero is a valid value. A new thread inherits the mask.
+    without_signals(|| std::thread::Builder::new().name(name.into()).spawn(run))
+}
+
+/// The threads that `start` starts inherit a mask that blocks every signal.
+pub fn without_signals<T>(start: impl FnOnce() -> T) -> T {
+    // SAFETY: the calls read and write the two sets, for which zero is a valid value.
     unsafe {
         let (mut all, mut before) = std::mem::zeroed::<(libc::sigset_t, libc::sigset_t)>();
         libc::sigfillset(&raw mut all);
         libc::pthread_sigmask(libc::SIG_SETMASK, &raw const all, &raw mut before);
-        let thread = std::thread::Builder::new().name(name.into()).spawn(run);
+        let started = start();
         libc::pthread_sigmask(libc::SIG_SETMASK, &raw const before, std::ptr::null_mut());
-        thread
+        started
     }
+}
+
+/// Has `handler` run when the process exits, or this library is unloaded.
+pub fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: the C library runs the handler before it unmaps the code.
+    unsafe { libc::atexit(handler) };
 }
 
 /// Sends a signal.

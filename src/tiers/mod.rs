@@ -4,9 +4,12 @@
 //! claims. The locks here may be taken under the cache's, and never the other way round.
 
 mod key_list;
+mod pace;
 mod pending;
 mod rejected;
 mod search;
+#[cfg(all(test, feature = "s3"))]
+mod simulation;
 mod stack;
 mod survey;
 mod tier;

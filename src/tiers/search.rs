@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use super::pace;
 use super::stack::{Stores, Tiers, writable};
 use super::upload::{Claims, Target, write_each};
 use crate::deadline::Deadline;
@@ -11,9 +12,13 @@ use crate::key::{Hashed, OwnedKey};
 use crate::log::log;
 use crate::store::format::Flaw;
 use crate::store::{Attempt, Claim, Found, Id, Stored, Trouble, Waiters};
+use crate::sys::clock;
 
 /// What a cancelled call spends on releasing its claims. After that they lapse.
 const HASTY_RELEASE: Duration = Duration::from_millis(40);
+
+/// How often a waiter looks whether a release has been announced, which takes no request.
+const LISTENING_INTERVAL: Duration = Duration::from_millis(10);
 
 pub enum Step {
     /// If it turns out to be of no use, pass over it and go on.
@@ -45,8 +50,16 @@ enum Progress {
     Start,
     /// At the store in this position.
     Claiming(usize),
-    /// For the claim in this position, and since when.
-    Waiting(usize, Claim, Instant),
+    Waiting(usize, Waiter),
+}
+
+/// Seeks one store's claim.
+struct Waiter {
+    claim: Claim,
+    /// Since when it has waited, and when its next poll is due.
+    times: Option<(Instant, Instant)>,
+    /// A poll of a server is one request: for the entry and for the claim by turns.
+    reads_next: bool,
 }
 
 /// One look for one key. It never sleeps: its caller does that between steps.
@@ -59,6 +72,8 @@ pub struct Search<'a> {
     purpose: Purpose,
     /// For another process.
     pub may_wait: bool,
+    /// How many wait at a server, if not as many as the launcher says.
+    pub(super) waiters: Option<u32>,
     progress: Progress,
     claims: Claims,
     /// The positions of stores that cannot be read or could not take the entry, so that a claim there is pointless.
@@ -94,6 +109,7 @@ impl<'a> Search<'a> {
             deadline,
             purpose,
             may_wait,
+            waiters: None,
             progress,
             claims,
             useless,
@@ -108,33 +124,33 @@ impl<'a> Search<'a> {
 
     /// Reads the stores in order, and then takes the claim of each writable one.
     pub fn step(&mut self) -> Result<Step> {
-        let (stores, will_wait) = (self.stores.clone(), self.purpose == Purpose::BuildOrWait);
-        // A server behind a writable directory is read under that directory's claim: by one process a machine.
-        let is_deferred = |position: usize| {
-            will_wait
-                && stores[position].store.is_remote()
-                && writable(&stores[..position]).any(|tier| !tier.store.is_remote())
-        };
+        let stores = self.stores.clone();
         loop {
             let step = match std::mem::replace(&mut self.progress, Progress::Start) {
                 Progress::Start => {
                     self.progress = Progress::Claiming(if self.purpose == Purpose::Read { stores.len() } else { 0 });
-                    (0..stores.len())
-                        .filter(|&position| !is_deferred(position))
-                        .find_map(|position| self.read(position))
+                    (0..stores.len()).find_map(|position| (!self.is_deferred(position)).then(|| self.read(position))?)
                 }
                 Progress::Claiming(position) if position == stores.len() => return Ok(Step::Missing),
-                Progress::Claiming(position) => (is_deferred(position).then(|| self.read(position)).flatten())
-                    .or_else(|| self.claim(position, Claim::new(&stores[position].store, self.id), None)),
-                Progress::Waiting(position, claim, since) => {
-                    self.read(position).or_else(|| self.claim(position, claim, Some(since)))
+                Progress::Claiming(position) => {
+                    let claim = Claim::new(&stores[position].store, self.id);
+                    (self.is_deferred(position).then(|| self.read(position)).flatten())
+                        .or_else(|| self.claim(position, Waiter { claim, times: None, reads_next: true }))
                 }
+                Progress::Waiting(position, waiter) => self.poll(position, waiter),
             };
             self.deadline.check()?;
             if let Some(step) = step {
                 return Ok(step);
             }
         }
+    }
+
+    /// A server behind a writable directory is read under that directory's claim: by one process a machine.
+    fn is_deferred(&self, position: usize) -> bool {
+        self.purpose == Purpose::BuildOrWait
+            && self.stores[position].store.is_remote()
+            && writable(&self.stores[..position]).any(|tier| !tier.store.is_remote())
     }
 
     fn read(&mut self, position: usize) -> Option<Step> {
@@ -185,28 +201,68 @@ impl<'a> Search<'a> {
     }
 
     /// One attempt at a store's claim. The search moves on to the next store, unless it has to wait.
-    fn claim(&mut self, position: usize, mut claim: Claim, waiting_since: Option<Instant>) -> Option<Step> {
+    fn claim(&mut self, position: usize, mut waiter: Waiter) -> Option<Step> {
         self.progress = Progress::Claiming(position + 1);
         let tier = Some(&self.stores[position])
             .filter(|tier| tier.store.is_writable() && !self.useless.contains(&position))?;
-        match tier.tolerate("claim an entry", self.deadline, claim.try_acquire(self.deadline))? {
+        match tier.tolerate("claim an entry", self.deadline, waiter.claim.try_acquire(self.deadline))? {
             Attempt::Acquired => {
-                self.claims.add(claim, waiting_since.is_some());
+                self.claims.add(waiter.claim, waiter.times.is_some());
                 // The last holder may have stored the entry since it was looked for.
-                self.read(position)
+                let found = self.read(position);
+                if found.is_none() && self.obstacle.is_none() {
+                    self.claims.note_vacant(&self.stores[position].store);
+                }
+                found
             }
-            Attempt::HeldElsewhere if self.may_wait => {
-                let since = waiting_since.unwrap_or_else(Instant::now);
-                let pause = self.pause(&claim, since.elapsed());
-                self.progress = Progress::Waiting(position, claim, since);
-                Some(Step::Wait(pause))
-            }
+            Attempt::Released => self.read(position).or_else(|| self.claim(position, waiter)),
+            Attempt::HeldElsewhere if self.may_wait => Some(self.wait(position, waiter)),
             Attempt::HeldElsewhere | Attempt::BuildAnyway => None,
         }
     }
 
-    /// A part of the time `waited` so far: a short build is noticed soon, and a long one is seldom asked about.
-    fn pause(&mut self, claim: &Claim, waited: Duration) -> Duration {
+    fn poll(&mut self, position: usize, mut waiter: Waiter) -> Option<Step> {
+        let lease = waiter.claim.lease()?;
+        let (is_on_server, was_released) = (lease.is_on_server(), lease.was_released(self.deadline));
+        let rest = waiter.times.and_then(|(_, due)| due.checked_duration_since(clock::now()));
+        if let (Some(false), Some(rest), true) = (was_released, rest, self.may_wait) {
+            self.progress = Progress::Waiting(position, waiter);
+            return Some(Step::Wait(rest.min(LISTENING_INTERVAL)));
+        }
+        let does_both = !is_on_server || was_released == Some(true) || !self.may_wait;
+        let reads = waiter.reads_next;
+        waiter.reads_next = !reads;
+        if (does_both || reads)
+            && let found @ Some(_) = self.read(position)
+        {
+            found
+        } else if does_both || !reads || self.useless.contains(&position) {
+            self.claim(position, waiter)
+        } else {
+            Some(self.wait(position, waiter))
+        }
+    }
+
+    fn wait(&mut self, position: usize, mut waiter: Waiter) -> Step {
+        let (now, is_first, deadline) = (clock::now(), waiter.times.is_none(), self.deadline);
+        let since = waiter.times.map_or(now, |(since, _)| since);
+        let left = self.patience_left(&waiter.claim, now - since);
+        let (pause, listens) = waiter.claim.lease().map_or((Duration::ZERO, false), |lease| {
+            let (interval, building_for) = (lease.poll_interval(), lease.held_for().max(now - since));
+            if !lease.is_on_server() {
+                return (pace::alone(interval, building_for), false);
+            }
+            let waiters = self.waiters.unwrap_or_else(|| pace::waiters(self.is_deferred(position)));
+            (pace::in_crowd(interval, building_for, waiters, is_first), lease.was_released(deadline).is_some())
+        });
+        let pause = pause.min(left);
+        waiter.times = Some((since, now + pause));
+        self.progress = Progress::Waiting(position, waiter);
+        Step::Wait(if listens { pause.min(LISTENING_INTERVAL) } else { pause })
+    }
+
+    /// Warns of a long wait, and ends one that is too long.
+    fn patience_left(&mut self, claim: &Claim, waited: Duration) -> Duration {
         let (store, id, limit) = (claim.store(), self.id, claim.store().peer_wait());
         if !std::mem::replace(&mut self.has_waited, true) {
             log!(Debug, "store {store}: waiting for another process to build entry {id}");
@@ -223,8 +279,7 @@ impl<'a> Search<'a> {
                 format_args!("cache \"{name}\" waits up to {seconds}s more for another process to build {key}"),
             );
         }
-        let longest = claim.poll_interval();
-        (waited / 8).clamp(longest / 16, longest).min(left)
+        left
     }
 
     /// Copies what was just found to the writable stores before the one that had it, and releases the claims. The copy is

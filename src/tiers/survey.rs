@@ -1,6 +1,7 @@
 //! What the stores hold that is like a key which they lack, for explaining a miss.
 
 use std::cmp::Reverse;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::stack::Stores;
@@ -11,6 +12,7 @@ use crate::sys::sync::Mutex;
 
 /// How far a survey goes.
 const LISTED_FROM_A_STORE: usize = 4096;
+const PAGES_FROM_A_SERVER: usize = 16;
 const KEYS_FROM_A_STORE: usize = 64;
 const LONGEST_STORED_KEY: usize = 64 << 10;
 
@@ -57,8 +59,16 @@ impl Survey {
     }
 }
 
+/// A sample, which is not worth a walk through all that others keep on a server.
 fn list(store: &Store, key: Option<u128>, most: usize, deadline: Deadline<'_>) -> Vec<Listed> {
-    store.backend().and_then(|backend| backend.list(key, most, deadline)).unwrap_or_default()
+    let (mut entries, mut pages_left) = (Vec::new(), if store.is_remote() { PAGES_FROM_A_SERVER } else { usize::MAX });
+    let mut add = |page| {
+        entries.extend::<Vec<_>>(page);
+        pages_left -= 1;
+        if entries.len() < most && pages_left > 0 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    };
+    _ = store.backend().and_then(|backend| backend.list(key, &mut add, deadline));
+    entries
 }
 
 fn header_bytes(store: &Store, id: Id, deadline: Deadline<'_>) -> Option<Vec<u8>> {

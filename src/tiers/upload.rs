@@ -76,8 +76,12 @@ impl Upload {
 
         let (mut seen, mut targets) = (Vec::new(), Vec::new());
         for tier in stores.iter().map(Arc::as_ref).filter(|tier| is_refresh || wants_it(tier)) {
-            let found = tier.tolerate("read", deadline, tier.store.version(id, deadline));
             let is_forced = is_refresh || must_replace;
+            let found = if !is_forced && claims.vacant.contains(&tier.store) {
+                Some(Found::Nothing)
+            } else {
+                tier.tolerate("read", deadline, tier.store.version(id, deadline))
+            };
             let replace = match found.as_ref() {
                 _ if !wants_it(tier) => None,
                 Some(Found::Nothing) => Some(is_forced),
@@ -113,10 +117,8 @@ impl Upload {
         }
         drop(write);
 
-        claims.release(
-            |store| if written.contains(&store) { Waiters::TakeTurns } else { Waiters::AllBuild },
-            Deadline::NEVER,
-        );
+        claims
+            .release(|store| if written.contains(&store) { Waiters::Load } else { Waiters::AllBuild }, Deadline::NEVER);
         entry.map(|entry| Uploaded {
             size: entry.len() as u64 - format::payload_start(&entry),
             is_stored: !written.is_empty(),
@@ -189,6 +191,8 @@ pub fn write_each<'a>(
 #[derive(Default)]
 pub struct Claims {
     held: Vec<Claim>,
+    /// The servers that had no entry once they were claimed, which spares the upload a request.
+    vacant: Vec<Store>,
     /// Another process had one of them first, and stored nothing.
     pub were_taken_over: bool,
 }
@@ -197,6 +201,10 @@ impl Claims {
     pub(super) fn add(&mut self, claim: Claim, is_taken_over: bool) {
         self.held.push(claim);
         self.were_taken_over |= is_taken_over;
+    }
+
+    pub(super) fn note_vacant(&mut self, store: &Store) {
+        self.vacant.extend(store.is_remote().then(|| store.clone()));
     }
 
     /// In the reverse of the order in which they were taken.

@@ -19,7 +19,7 @@ use layout::{Layout, if_present};
 use tally::{Amount, Tally};
 use turn::Turn;
 
-use super::backend::{Backend, Lease, Listed};
+use super::backend::{Backend, Lease, Visit};
 use super::{Id, StoreOptions, format};
 use crate::deadline::Deadline;
 use crate::sys::{files, process};
@@ -212,17 +212,16 @@ impl Backend for Directory {
         self.unlink(id, Some(version), deadline)
     }
 
-    fn list(&self, key: Option<u128>, most: usize, _: Deadline<'_>) -> io::Result<Vec<Listed>> {
+    fn list(&self, key: Option<u128>, visit: Visit<'_>, _: Deadline<'_>) -> io::Result<()> {
         let only = key.map(|key| Id { key, scope: 0 }.shard());
-        let mut entries = Vec::new();
         for shard in only.unwrap_or(0)..=only.unwrap_or(u8::MAX) {
-            let found = self.layout.scan(shard, self.is_writable)?.into_iter();
-            entries.extend(found.filter(|entry| key.is_none_or(|key| key == entry.id.key)));
-            if entries.len() >= most {
+            let mut page = self.layout.scan(shard, self.is_writable)?;
+            page.retain(|entry| key.is_none_or(|key| key == entry.id.key));
+            if visit(page).is_break() {
                 break;
             }
         }
-        Ok(entries)
+        Ok(())
     }
 
     fn lease(&self, id: Id) -> io::Result<Option<Box<dyn Lease>>> {

@@ -28,14 +28,17 @@ pub struct Tls {
 }
 
 impl Tls {
-    /// Trusts the certificates in a PEM file, or else the system's.
-    pub fn new(authorities: Option<&str>) -> io::Result<Self> {
-        let certificates: Vec<_> = match authorities {
+    /// Trusts the certificates in a PEM file, or else the system's, or both.
+    pub fn new(authorities: Option<&str>, also_system: bool) -> io::Result<Self> {
+        let mut certificates: Vec<_> = match authorities {
             Some(path) => CertificateDer::pem_file_iter(path)
                 .and_then(Iterator::collect)
                 .map_err(|error| io::Error::other(format!("the certificates in {path} cannot be read: {error}")))?,
-            None => rustls_native_certs::load_native_certs().certs,
+            None => Vec::new(),
         };
+        if authorities.is_none() || also_system {
+            certificates.extend(rustls_native_certs::load_native_certs().certs);
+        }
         let mut hasher = blake3::Hasher::new();
         certificates.iter().for_each(|certificate| _ = hasher.update(certificate));
         let mut roots = RootCertStore::empty();
@@ -74,7 +77,7 @@ fn without_brackets(host: &str) -> &str {
     host.trim_matches(['[', ']'])
 }
 
-fn ip_address(node: &Node) -> Option<IpAddr> {
+pub fn ip_address(node: &Node) -> Option<IpAddr> {
     without_brackets(&node.0).parse().ok()
 }
 
@@ -100,17 +103,36 @@ impl Dialer {
         Ok(stream.with_tls(session))
     }
 
-    /// Looking up a name keeps to the system resolver's own time limits, not to the timer.
-    pub fn connect(&self, node: &Node, timer: &Timer<'_>) -> io::Result<Stream> {
+    /// Without TLS. Looking up a name keeps to the system resolver's own time limits, not to the timer.
+    pub fn reach(&self, node: &Node, timer: &Timer<'_>) -> io::Result<Stream> {
         let addresses: Vec<_> = (without_brackets(&node.0), node.1).to_socket_addrs()?.collect();
         self.addresses.lock().insert(node.clone(), addresses.clone());
+        let mut connected = Err(ErrorKind::AddrNotAvailable.into());
+        for (tried, &address) in addresses.iter().enumerate() {
+            let share = if tried + 1 < addresses.len() { 2 } else { 1 };
+            connected = connected.or_else(|_| Stream::connect(address, timer, share));
+        }
+        connected
+    }
+
+    #[cfg(feature = "s3")]
+    pub fn is_secure(&self) -> bool {
+        self.tls.is_some()
+    }
+
+    pub fn connect(&self, node: &Node, timer: &Timer<'_>) -> io::Result<Stream> {
+        self.connect_by(node, timer, || self.reach(node, timer))
+    }
+
+    /// `reach` makes a connection that leads to the node.
+    pub fn connect_by(
+        &self,
+        node: &Node,
+        timer: &Timer<'_>,
+        reach: impl Fn() -> io::Result<Stream>,
+    ) -> io::Result<Stream> {
         let connect = |expects_seed| {
-            let mut connected = Err(ErrorKind::AddrNotAvailable.into());
-            for (tried, &address) in addresses.iter().enumerate() {
-                let share = if tried + 1 < addresses.len() { 2 } else { 1 };
-                connected = connected.or_else(|_| Stream::connect(address, timer, share));
-            }
-            let mut stream = self.secure(connected?, node, expects_seed)?;
+            let mut stream = self.secure(reach()?, node, expects_seed)?;
             // Completes the handshake.
             stream.io(Some(timer)).flush()?;
             Ok(stream)

@@ -7,11 +7,13 @@ mod failure;
 pub mod http;
 mod policy;
 pub mod pool;
+#[cfg(feature = "s3")]
+mod proxy;
 mod stream;
 mod timer;
 
 pub use breaker::Access;
-pub use dial::{Dialer, Node, Probe, Tls};
+pub use dial::{Dialer, Node, Tls};
 pub use failure::{Failure, answered, is_hang_up};
 pub use policy::Policy;
 pub use stream::Stream;
@@ -25,9 +27,4 @@ pub const NOTHING_STORED: &str = "futile";
 /// Tells one holder of a lease from all others.
 pub fn new_token() -> String {
     format!("{:016x}{:016x}", process::random(), process::random())
-}
-
-/// A sample only explains a miss, which is not worth a walk through all that others keep on the server.
-pub fn most_pages(most_entries: usize) -> usize {
-    if most_entries == usize::MAX { usize::MAX } else { 16 }
 }

@@ -52,7 +52,7 @@ impl Policy {
                 Err(failure) => failure,
             };
             // At random, so that the ranks of a job do not all come back together.
-            let jitter = (process::random() % 1000) as f64 / 1000.0;
+            let jitter = process::random_fraction();
             let pause = match &failure {
                 Failure::Refused(_) | Failure::Outrun(_) => None,
                 // It may have met a connection that was closed or dropped while idle.

@@ -34,6 +34,12 @@ impl<'a> Timer<'a> {
         }
     }
 
+    /// A timer that runs out no later than this one, or than `timeout` from now.
+    #[cfg(feature = "s3")]
+    pub fn within(&self, timeout: Duration) -> io::Result<Self> {
+        Ok(Self::new(self.left()?.min(timeout), self.deadline))
+    }
+
     /// Fails once the time has run out, or the caller has given up.
     pub fn left(&self) -> io::Result<Duration> {
         let now = Instant::now();

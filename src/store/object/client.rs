@@ -1,268 +1,177 @@
-//! Signed requests to a bucket. A signed URL is a secret, so no error holds one.
+//! Requests to a bucket, and what their answers mean. A signed request is a secret, so no error quotes one.
 
 use std::io::{self, ErrorKind};
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use jiff::{SignedDuration, Timestamp};
-use rusty_s3::{Bucket, Credentials, Method, UrlStyle};
-use url::{Position, Url};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::settings::Settings;
+use super::dialect::{Dialect, Service, join, set_header};
+use super::request::{Answer, Condition, Reply, Request, Server, WRITE_INTERVAL, header};
 use crate::deadline::Deadline;
-use crate::store::net::http::{self, HeaderMap};
-use crate::store::net::{Access, Dialer, Failure, Policy, Probe, answered};
-use crate::sys::sync::Mutex;
-
-/// A signature is dated this far back, and lasts as long into the future, for clocks that are a little apart.
-const CLOCK_TOLERANCE: SignedDuration = SignedDuration::from_mins(5);
-/// Cloudflare R2 answers 429 to a write that follows another to the same object any sooner.
-pub const WRITE_INTERVAL: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy)]
-pub struct Request<'a> {
-    pub method: Method,
-    pub access: Access,
-    /// Empty for the bucket itself.
-    pub object: &'a str,
-    /// In the order of their names.
-    pub query: &'a [(&'a str, &'a str)],
-    pub header: Option<(&'a str, &'a str)>,
-    pub body: &'a [u8],
-    /// How much of the answer is wanted.
-    pub limit: usize,
-    /// Others may be writing the object too, so that a 429 means that one of them was first: `AlreadyExists`.
-    pub is_race: bool,
-}
-
-impl<'a> Request<'a> {
-    pub fn new(method: Method, object: &'a str) -> Self {
-        let access = match method {
-            Method::Put => Access::Write,
-            Method::Delete => Access::Upkeep,
-            _ => Access::Read,
-        };
-        Self { method, access, object, query: &[], header: None, body: &[], limit: usize::MAX, is_race: false }
-    }
-}
-
-pub enum Answer {
-    Done {
-        body: Vec<u8>,
-        etag: Option<String>,
-    },
-    NoSuchObject,
-    ConditionFailed,
-    /// The endpoint does not know the request's condition.
-    Unconditional,
-}
-
-/// What the server's answers can correct.
-#[derive(Clone)]
-struct Signer {
-    bucket: Bucket,
-    credentials: Option<Credentials>,
-    clock_offset: SignedDuration,
-}
+use crate::store::net::{Access, Failure, Policy, Timer, answered, http};
 
 pub struct Client {
     pub policy: Policy,
-    /// `None` is AWS itself.
-    endpoint: Option<Url>,
+    pub dialect: Box<dyn Dialect>,
     http: http::Client,
+    /// How often the dialect has recovered from a refusal.
+    recoveries: AtomicU32,
     /// Ceph and DigitalOcean Spaces match an ETag only without its quotes, which HTTP requires.
     wants_bare_etags: AtomicBool,
-    signer: Mutex<Arc<Signer>>,
-}
-
-pub fn locate(endpoint: Option<&Url>, name: &str, region: &str) -> Option<Bucket> {
-    let is_plain =
-        !region.is_empty() && region.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-    let domain = if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
-    let url =
-        endpoint.cloned().or_else(|| format!("https://s3.{region}.{domain}").parse().ok()).filter(|_| is_plain)?;
-    // A wildcard certificate does not cover a name with dots.
-    let style = if endpoint.is_some() || name.contains('.') { UrlStyle::Path } else { UrlStyle::VirtualHost };
-    Bucket::new(url, style, name.to_owned(), region.to_owned()).ok()
-}
-
-fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    headers.get(name)?.to_str().ok()
 }
 
 fn bare(etag: &str) -> &str {
-    etag.trim_start_matches("W/").trim_matches('"')
+    etag.trim_matches('"')
 }
 
-impl Signer {
-    fn url(&self, request: &Request<'_>) -> Url {
-        let (mut url, query) = (self.bucket.object_url(request.object), request.query.iter().copied());
-        let Some(credentials) = &self.credentials else {
-            query.for_each(|(name, value)| _ = url.query_pairs_mut().append_pair(name, value));
-            return url;
-        };
-        let date = Timestamp::now().saturating_add(self.clock_offset - CLOCK_TOLERANCE).unwrap_or_default();
-        let (key, secret, token) = (credentials.key(), credentials.secret(), credentials.token());
-        let (region, seconds) = (self.bucket.region(), 2 * CLOCK_TOLERANCE.as_secs() as u64);
-        rusty_s3::signing::sign(
-            &date,
-            request.method,
-            url,
-            key,
-            secret,
-            token,
-            region,
-            seconds,
-            query,
-            std::iter::empty(),
-        )
+/// Only the code: the rest of an error may quote the request.
+pub fn error_code(body: &[u8]) -> String {
+    let text = String::from_utf8_lossy(body);
+    let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<')).map_or("", |(code, _)| code);
+    if code.bytes().all(|byte| byte.is_ascii_alphanumeric()) { code.into() } else { String::new() }
+}
+
+impl Server for Client {
+    fn send(&self, request: &Request<'_>, deadline: Deadline<'_>) -> io::Result<Answer> {
+        match request.condition {
+            Some(Condition::Version(version)) => self.send_if_unchanged(request, version, deadline),
+            _ if request.method == "PUT" && self.dialect.service() == Service::Web => {
+                self.put_in_folder(request, deadline)
+            }
+            _ => self.send_as_is(request, deadline),
+        }
     }
 }
 
 impl Client {
-    pub fn new(
-        bucket: Bucket,
-        endpoint: Option<Url>,
-        dialer: Dialer,
-        credentials: Option<Credentials>,
-        policy: Policy,
-    ) -> Self {
-        let signer = Mutex::new(Arc::new(Signer { bucket, credentials, clock_offset: SignedDuration::ZERO }));
-        Self { policy, endpoint, http: http::Client::new(dialer), wants_bare_etags: AtomicBool::new(false), signer }
+    pub fn new(dialect: Box<dyn Dialect>, http: http::Client, policy: Policy) -> Self {
+        Self { policy, dialect, http, recoveries: AtomicU32::new(0), wants_bare_etags: AtomicBool::new(false) }
     }
 
     /// A condition that fails though it holds is tried again with the ETag in its other form.
-    pub fn send(&self, request: &Request<'_>, deadline: Deadline<'_>) -> io::Result<Answer> {
-        let Some((name @ "if-match", etag)) = request.header else { return self.send_as_is(request, deadline) };
+    fn send_if_unchanged(&self, request: &Request<'_>, version: &str, deadline: Deadline<'_>) -> io::Result<Answer> {
         let wants_bare = self.wants_bare_etags.load(Relaxed);
         for is_bare in [wants_bare, !wants_bare] {
-            let header = Some((name, if is_bare { bare(etag) } else { etag }));
-            match self.send_as_is(&Request { header, ..*request }, deadline)? {
-                Answer::ConditionFailed if self.has_etag(request, etag, deadline)? => {}
-                answer @ Answer::Done { .. } => {
+            let condition = Some(Condition::Version(if is_bare { bare(version) } else { version }));
+            match self.send_as_is(&Request { condition, ..request.clone() }, deadline)? {
+                Answer::ConditionFailed if self.has_version(request, version, deadline)? => {}
+                answer @ Answer::Done(_) => {
                     self.wants_bare_etags.store(is_bare, Relaxed);
                     return Ok(answer);
                 }
                 answer => return Ok(answer),
             }
         }
-        Ok(Answer::Unconditional)
+        Ok(Answer::Unsupported)
     }
 
-    /// Sends a request, and again without its condition if the endpoint does not know that. Says whether it took effect.
-    pub fn change(&self, request: Request<'_>, deadline: Deadline<'_>) -> io::Result<bool> {
-        match self.send(&request, deadline)? {
-            Answer::Unconditional => self.change(Request { header: None, ..request }, deadline),
-            answer => Ok(matches!(answer, Answer::Done { .. })),
+    fn has_version(&self, of: &Request<'_>, expected: &str, deadline: Deadline<'_>) -> io::Result<bool> {
+        let access = if of.access == Access::Write { Access::Read } else { of.access };
+        let found = self.send_as_is(&Request { access, limit: 0, ..Request::new("HEAD", of.object) }, deadline)?;
+        Ok(found.done().and_then(|reply| reply.version).is_some_and(|version| bare(&version) == bare(expected)))
+    }
+
+    /// WebDAV wants each folder made before anything is put into it.
+    fn put_in_folder(&self, request: &Request<'_>, deadline: Deadline<'_>) -> io::Result<Answer> {
+        let answer = self.send_as_is(request, deadline)?;
+        let folder = request.object.trim_end_matches('/').rfind('/').map(|slash| &request.object[..=slash]);
+        let (Answer::NoSuchObject, Some(folder)) = (&answer, folder) else { return Ok(answer) };
+        self.put_in_folder(&Request::new("MKCOL", folder), deadline)?;
+        match self.send_as_is(request, deadline)? {
+            Answer::NoSuchObject => Err(answered(ErrorKind::NotFound, "that a folder is missing, and cannot make it")),
+            answer => Ok(answer),
         }
     }
 
-    pub fn delete(&self, object: &str, etag: Option<&str>, deadline: Deadline<'_>) -> io::Result<bool> {
-        let header = etag.map(|etag| ("if-match", etag));
-        self.change(Request { header, ..Request::new(Method::Delete, object) }, deadline)
-    }
-
-    fn has_etag(&self, of: &Request<'_>, expected: &str, deadline: Deadline<'_>) -> io::Result<bool> {
-        let access = if of.access == Access::Write { Access::Read } else { of.access };
-        let found =
-            self.send_as_is(&Request { access, limit: 0, ..Request::new(Method::Head, of.object) }, deadline)?;
-        Ok(matches!(found, Answer::Done { etag: Some(etag), .. } if bare(&etag) == bare(expected)))
-    }
-
-    /// Unsigned, since a refusal shows as well as anything that the endpoint is there.
-    fn probe(&self) -> Option<Probe> {
-        let url = self.signer.lock().bucket.base_url().clone();
-        let host = &url[Position::BeforeHost..Position::AfterPort];
-        let question = format!("HEAD {} HTTP/1.1\r\nhost: {host}\r\n\r\n", url.path());
-        self.http.dialer.probe(&(url.host_str()?.into(), url.port_or_known_default()?), question.as_bytes())
-    }
-
     fn send_as_is(&self, request: &Request<'_>, deadline: Deadline<'_>) -> io::Result<Answer> {
-        self.policy.call(
-            request.access,
-            deadline,
-            || self.probe(),
-            |timer| {
-                let signer = Arc::clone(&self.signer.lock());
-                let builder =
-                    http::Request::builder().method(request.method.to_str()).uri(signer.url(request).as_str());
-                let builder =
-                    request.header.into_iter().fold(builder, |builder, (name, value)| builder.header(name, value));
-                let signed = builder
-                    .body(request.body)
-                    .map_err(|_| answered(ErrorKind::InvalidData, "with a malformed ETag"))?;
-                self.interpret(&signer, request, self.http.send(signed, request.limit, timer)?)
-            },
-        )
+        let probe = || self.http.probe(&self.dialect.base());
+        self.policy.call(request.access, deadline, probe, |timer| {
+            let recoveries = self.recoveries.load(Relaxed);
+            let signed = http::Request::from_parts(self.head(request, timer)?, request.body);
+            self.interpret(request, self.http.send(signed, request.limit, timer)?, recoveries, timer)
+        })
+    }
+
+    fn head(&self, request: &Request<'_>, timer: &Timer<'_>) -> io::Result<http::Parts> {
+        let (mut url, service) = (join(self.dialect.base(), request.object), self.dialect.service());
+        let pair = |(name, value): &(&str, &str)| format!("{name}={}", utf8_percent_encode(value, NON_ALPHANUMERIC));
+        let query = request.query.iter().map(pair).collect::<Vec<_>>().join("&");
+        url.set_query(Some(&*query).filter(|query| !query.is_empty()));
+        let builder = http::Request::builder().method(request.method).uri(url.as_str());
+        let (mut head, ()) = builder.body(()).map_err(io::Error::other)?.into_parts();
+        match (request.condition, service) {
+            (None, _) => {}
+            (Some(Condition::Absent), Service::Google) => set_header(&mut head, "x-goog-if-generation-match", "0")?,
+            (Some(Condition::Version(of)), Service::Google) => set_header(&mut head, "x-goog-if-generation-match", of)?,
+            (Some(Condition::Absent), _) => set_header(&mut head, "if-none-match", "*")?,
+            (Some(Condition::Version(etag)), _) => set_header(&mut head, "if-match", etag)?,
+        }
+        if let Some(range) = &request.range {
+            set_header(&mut head, "range", &format!("bytes={}-{}", range.start, range.end.max(1) - 1))?;
+        }
+        self.dialect.sign(&mut head, request, timer)?;
+        Ok(head)
     }
 
     fn interpret(
         &self,
-        signer: &Signer,
         request: &Request<'_>,
         response: http::Response<Vec<u8>>,
+        recoveries: u32,
+        timer: &Timer<'_>,
     ) -> Result<Answer, Failure> {
-        let (head, body) = response.into_parts();
-        let etag = header(&head.headers, "etag").map(String::from);
+        let ((head, body), service) = (response.into_parts(), self.dialect.service());
+        let (status, headers) = (head.status.as_u16(), head.headers);
+        let version = header(&headers, if service == Service::Google { "x-goog-generation" } else { "etag" });
+        let version = version.map(String::from);
         if head.status.is_success() {
-            return Ok(Answer::Done { body, etag });
+            return Ok(Answer::Done(Reply { body, version, headers }));
         }
-        // Only the code: the rest of an error may quote the request.
-        let text = String::from_utf8_lossy(&body);
-        let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<')).map_or("", |(code, _)| code);
-        let code = if code.bytes().all(|byte| byte.is_ascii_alphanumeric()) { code } else { "" };
-        let error = |kind| answered(kind, format!("{} {code}", head.status.as_u16()).trim_end());
-        let is_conditional = request.header.is_some_and(|(name, _)| name.starts_with("if-"));
-        match (head.status.as_u16(), code) {
-            (404, "NoSuchBucket") => Err(Failure::Refused(error(ErrorKind::NotFound))),
-            // Only a write with `if-match` needs its object to be there. This endpoint is not S3's.
-            (404, _) if request.method == Method::Put && request.header.is_none_or(|(name, _)| name != "if-match") => {
-                Err(Failure::Refused(error(ErrorKind::NotFound)))
-            }
-            (404, _) => Ok(Answer::NoSuchObject),
-            (412, _) => Ok(Answer::ConditionFailed),
+        let code = error_code(&body);
+        let error = |kind| answered(kind, format!("{status} {code}").trim_end());
+        let needs_object = request.method != "PUT" || matches!(request.condition, Some(Condition::Version(_)));
+        match (status, &*code) {
+            (404, "NoSuchBucket" | "ContainerNotFound") => Err(Failure::Refused(error(ErrorKind::NotFound))),
+            (404 | 409, _) if service == Service::Web && request.object.contains('/') => Ok(Answer::NoSuchObject),
+            (403 | 405 | 501, _) if matches!(request.method, "PROPFIND" | "MKCOL") => Ok(Answer::Unsupported),
+            (404, _) if needs_object => Ok(Answer::NoSuchObject),
+            // No object store is at this address.
+            (404, _) => Err(Failure::Refused(error(ErrorKind::NotFound))),
+            (412, _) | (409, "BlobAlreadyExists") => Ok(Answer::ConditionFailed),
             // No range fits an empty object.
-            (416, _) => Ok(Answer::Done { body: Vec::new(), etag }),
-            (501, _) | (400, "NotImplemented" | "InvalidArgument" | "InvalidRequest") if is_conditional => {
-                Ok(Answer::Unconditional)
+            (416, _) => Ok(Answer::Done(Reply { version, ..Reply::default() })),
+            (501, _) | (400, "NotImplemented" | "InvalidArgument" | "InvalidRequest")
+                if request.condition.is_some() =>
+            {
+                Ok(Answer::Unsupported)
             }
             (429, _) if request.is_race => Err(Failure::Outrun(error(ErrorKind::AlreadyExists))),
-            (429, _) if matches!(request.method, Method::Put | Method::Delete) => {
+            (429, _) if matches!(request.method, "PUT" | "DELETE") => {
                 Err(Failure::Throttled { error: error(ErrorKind::ResourceBusy), pause: WRITE_INTERVAL, tries: 3 })
             }
             // 409 is a conditional write that raced with another.
             (408 | 409 | 429 | 500 | 502..=504, _) | (400, "RequestTimeout") => {
                 Err(Failure::Busy(error(ErrorKind::ResourceBusy)))
             }
-            (300..500, _) if self.correct(signer, &head.headers) => {
+            (300..500, _) if self.recover(recoveries, status, &headers, timer) => {
                 Err(Failure::Busy(error(ErrorKind::PermissionDenied)))
             }
-            (401 | 403, _) => Err(Failure::Refused(error(ErrorKind::PermissionDenied))),
+            (401 | 403, _) => Err(Failure::Refused(match self.dialect.find_credentials(timer) {
+                Some(Err(lack)) => {
+                    io::Error::new(ErrorKind::PermissionDenied, format!("{}, and {lack}", error(ErrorKind::Other)))
+                }
+                _ => error(ErrorKind::PermissionDenied),
+            })),
             _ => Err(Failure::Refused(error(ErrorKind::Other))),
         }
     }
 
-    /// Takes up the bucket's region, the server's time and credentials that were rotated. Says whether any is new.
-    fn correct(&self, used: &Signer, headers: &HeaderMap) -> bool {
-        let region = header(headers, "x-amz-bucket-region").filter(|&region| region != used.bucket.region());
-        let bucket = region.and_then(|region| locate(self.endpoint.as_ref(), used.bucket.name(), region));
-        let date = header(headers, "date").and_then(|date| {
-            let since = httpdate::parse_http_date(date).ok()?.duration_since(std::time::UNIX_EPOCH).ok()?;
-            Timestamp::from_second(since.as_secs() as i64).ok()
-        });
-        let offset = date.map(|date| date.duration_since(Timestamp::now()));
-        let offset = offset.filter(|&offset| (offset - used.clock_offset).abs() > CLOCK_TOLERANCE / 2);
-        let credentials = Settings::read().credentials().filter(|now| used.credentials.as_ref() != Some(now));
-        let is_new = bucket.is_some() || offset.is_some() || credentials.is_some();
-        if is_new {
-            *self.signer.lock() = Arc::new(Signer {
-                bucket: bucket.unwrap_or_else(|| used.bucket.clone()),
-                credentials: credentials.or_else(|| used.credentials.clone()),
-                clock_offset: offset.unwrap_or(used.clock_offset),
-            });
+    /// Whether a request that was signed after so many recoveries would now be signed differently.
+    fn recover(&self, recoveries: u32, status: u16, answer: &http::HeaderMap, timer: &Timer<'_>) -> bool {
+        if self.recoveries.load(Relaxed) == recoveries && self.dialect.recover(status, answer, timer) {
+            self.recoveries.fetch_add(1, Relaxed);
         }
-        is_new
+        self.recoveries.load(Relaxed) != recoveries
     }
 }

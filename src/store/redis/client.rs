@@ -78,6 +78,12 @@ pub struct Client {
     routes: Mutex<Routes>,
 }
 
+pub fn script(source: &str, keys: &[&str]) -> Cmd {
+    let mut command = cmd("EVAL");
+    command.arg(source).arg(keys.len()).arg(keys);
+    command
+}
+
 fn slot_of(key: &str) -> u16 {
     let tag = key.split_once('{').and_then(|(_, rest)| rest.split_once('}')).map_or(key, |(tag, _)| tag);
     crc16::State::<crc16::XMODEM>::calculate(tag.as_bytes()) % 16_384
@@ -266,6 +272,14 @@ impl Client {
         primaries.dedup();
         *self.routes.lock() = routes;
         Ok(primaries)
+    }
+
+    /// A connection that is silent until the channel has a message. A failure is no fault: the caller can poll.
+    pub fn subscribe(&self, channel: &str, deadline: Deadline<'_>) -> Option<Stream> {
+        let timer = Timer::new(self.policy.timeout, deadline);
+        let mut connection = self.connect(&self.node_for(slot_of(channel)), &timer).ok()?;
+        let replies = connection.exchange(&[cmd("SUBSCRIBE").arg(channel)], &timer).ok()?;
+        matches!(replies[..], [Value::Array(_)]).then_some(connection.stream)
     }
 
     pub fn primaries(&self, deadline: Deadline<'_>) -> io::Result<Vec<Node>> {

@@ -5,18 +5,18 @@
 //! filled under another key and renamed. All keys of one entry have one hash tag, and so one node of a cluster.
 
 mod client;
+mod lease;
 
-use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
-use client::{Client, Server, convert};
+use client::{Client, Server, convert, script};
+use lease::KeyLease;
 use redis::{Cmd, cmd};
 
 use super::address::Address;
-use super::backend::{Attempt, Backend, Lease, Listed, Opened, Waiters};
-use super::net::{Access, Dialer, NOTHING_STORED, Node, Policy, Tls, most_pages, new_token, pool};
+use super::backend::{Backend, Lease, Listed, Opened, Visit};
+use super::net::{Access, Dialer, Node, Policy, Tls, new_token, pool};
 use super::{Id, StoreOptions, format};
 use crate::deadline::Deadline;
 use crate::error::{Error, Result};
@@ -24,7 +24,6 @@ use crate::sys::pages;
 
 const CHUNK_SIZE: usize = 4 << 20;
 const HEAD_SIZE: usize = 4096;
-const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// For an entry of one chunk. It names one key, since a cluster refuses a command with two while their slot migrates.
 /// `HSET` is its first write, since only that is checked against `maxmemory`.
@@ -60,26 +59,6 @@ const REMOVE_VERSION: &str = "
     end
     return 0";
 
-/// The arguments: a token, the term, whether the caller has been waiting, and `NOTHING_STORED`. Returns the holder.
-const TAKE: &str = "
-    local holder = redis.call('GET', KEYS[1])
-    if holder and (holder ~= ARGV[4] or ARGV[3] == '1') then return holder end
-    redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
-    return ARGV[1]";
-
-/// The arguments: a token, what is to stand in its place, and for how long. A lease that the server has lost
-/// counts as the caller's.
-const REPLACE: &str = "
-    if (redis.call('GET', KEYS[1]) or ARGV[1]) ~= ARGV[1] then return 0 end
-    if ARGV[2] == '' then redis.call('DEL', KEYS[1]) else redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3]) end
-    return 1";
-
-fn script(source: &str, keys: &[&str]) -> Cmd {
-    let mut command = cmd("EVAL");
-    command.arg(source).arg(keys.len()).arg(keys);
-    command
-}
-
 struct Redis {
     client: Arc<Client>,
     prefix: String,
@@ -109,14 +88,19 @@ pub fn open(mut address: Address, options: &StoreOptions) -> Result<Opened> {
         address.login.into_iter().flat_map(|(user, password)| [Some(user).filter(|user| !user.is_empty()), password]);
     let name =
         format!("{}://{}:{}/{database}?prefix={prefix}", if is_secure { "rediss" } else { "redis" }, seed.0, seed.1);
-    let backend = is_secure.then(|| Tls::new(authorities.as_deref())).transpose().map(|tls| -> Box<dyn Backend> {
-        let dialer = Dialer::new(tls, Some(seed.0.clone()));
-        let server = Server { seed, dialer, login: login.flatten().collect(), database };
-        // A server may refuse one prefix, which must not open the breaker of another.
-        let settings = (format!("{server:?}"), &prefix, policy.timeout, policy.lease);
-        let client = pool::share(settings, Client::new(server, policy));
-        Box::new(Redis { client, prefix, expire_ms: expire.map_or(0, |expire| expire.as_millis().min(1 << 50) as u64) })
-    });
+    let backend =
+        is_secure.then(|| Tls::new(authorities.as_deref(), false)).transpose().map(|tls| -> Box<dyn Backend> {
+            let dialer = Dialer::new(tls, Some(seed.0.clone()));
+            let server = Server { seed, dialer, login: login.flatten().collect(), database };
+            // A server may refuse one prefix, which must not open the breaker of another.
+            let settings = (format!("{server:?}"), &prefix, policy.timeout, policy.lease);
+            let client = pool::share(settings, Client::new(server, policy));
+            Box::new(Redis {
+                client,
+                prefix,
+                expire_ms: expire.map_or(0, |expire| expire.as_millis().min(1 << 50) as u64),
+            })
+        });
     Ok(Opened { name, backend })
 }
 
@@ -221,75 +205,24 @@ impl Backend for Redis {
         )
     }
 
-    fn list(&self, key: Option<u128>, most: usize, deadline: Deadline<'_>) -> io::Result<Vec<Listed>> {
+    fn list(&self, key: Option<u128>, visit: Visit<'_>, deadline: Deadline<'_>) -> io::Result<()> {
         let escape = |character| ["*?[]\\".contains(character).then_some('\\'), Some(character)];
         let prefix: String = self.prefix.chars().flat_map(escape).flatten().collect();
         let pattern = format!("{prefix}{{{}*", key.map(|key| format!("{key:032x}")).unwrap_or_default());
-        // A scan may return a key twice.
-        let mut entries = BTreeMap::new();
         for node in self.client.primaries(deadline)? {
-            let mut cursor = 0;
-            for _ in 0..most_pages(most) {
-                let (next, page) = self.scan(&node, &pattern, cursor, deadline)?;
-                entries.extend(page.into_iter().map(|entry| (entry.id, entry)));
-                cursor = next;
-                if cursor == 0 || entries.len() >= most {
-                    break;
+            let mut cursor = Some(0);
+            while let Some(at) = cursor {
+                let (next, page) = self.scan(&node, &pattern, at, deadline)?;
+                if visit(page).is_break() {
+                    return Ok(());
                 }
+                cursor = (next != 0).then_some(next);
             }
         }
-        Ok(entries.into_values().collect())
+        Ok(())
     }
 
     fn lease(&self, id: Id) -> io::Result<Option<Box<dyn Lease>>> {
-        let (client, key) = (Arc::clone(&self.client), self.key(id) + ".lease");
-        Ok(Some(Box::new(KeyLease { client, key, token: new_token(), has_waited: false })))
-    }
-}
-
-/// A key that holds its holder's token, and that the server expires.
-struct KeyLease {
-    client: Arc<Client>,
-    key: String,
-    token: String,
-    has_waited: bool,
-}
-
-impl KeyLease {
-    fn replace(&self, access: Access, value: &str, term: Duration, deadline: Deadline<'_>) -> io::Result<bool> {
-        let mut command = script(REPLACE, &[&self.key]);
-        self.client.run(access, &self.key, command.arg(&self.token).arg(value).arg(term.as_millis() as u64), deadline)
-    }
-}
-
-impl Lease for KeyLease {
-    fn try_acquire(&mut self, deadline: Deadline<'_>) -> io::Result<Attempt> {
-        let mut command = script(TAKE, &[&self.key]);
-        command.arg(&self.token).arg(self.client.policy.lease.as_millis() as u64).arg(u8::from(self.has_waited));
-        command.arg(NOTHING_STORED);
-        let holder: Vec<u8> = self.client.run(Access::Write, &self.key, &command, deadline)?;
-        self.has_waited = true;
-        Ok(match &holder[..] {
-            token if token == NOTHING_STORED.as_bytes() => Attempt::BuildAnyway,
-            token if token == self.token.as_bytes() => Attempt::Acquired,
-            _ => Attempt::HeldElsewhere,
-        })
-    }
-
-    fn renew(&mut self, deadline: Deadline<'_>) -> io::Result<bool> {
-        self.replace(Access::Renewal, &self.token, self.client.policy.lease, deadline)
-    }
-
-    fn release(&mut self, waiters: Waiters, deadline: Deadline<'_>) -> io::Result<()> {
-        let value = if waiters == Waiters::AllBuild { NOTHING_STORED } else { "" };
-        self.replace(Access::Upkeep, value, 20 * POLL_INTERVAL, deadline).map(drop)
-    }
-
-    fn poll_interval(&self) -> Duration {
-        POLL_INTERVAL
-    }
-
-    fn term(&self) -> Option<Duration> {
-        Some(self.client.policy.lease)
+        Ok(Some(Box::new(KeyLease::new(Arc::clone(&self.client), self.key(id) + ".lease"))))
     }
 }

@@ -1,0 +1,157 @@
+//! `s3://`: Amazon S3, and the servers that speak its protocol.
+
+use std::io;
+
+use jiff::{SignedDuration, Timestamp};
+use reqsign_aws_core::{Credential, DefaultCredentialProvider, SharedConfig};
+use reqsign_core::{Context, Env, ProvideCredential};
+use rusty_s3::{Bucket, Method, UrlStyle};
+use url::Url;
+
+use super::bucket::{self, Place};
+use super::credentials::{Chain, Credentials};
+use super::dialect::{Dialect, Service, is_bucket_name, parse_endpoint, parse_prefix, shown_endpoint};
+use super::request::{Request, header};
+use super::runner::{Runner, Variables};
+use crate::error::{Error, Result};
+use crate::store::StoreOptions;
+use crate::store::address::Address;
+use crate::store::backend::Opened;
+use crate::store::net::http::{HeaderMap, Parts};
+use crate::store::net::{Policy, Timer};
+use crate::sys::sync::Mutex;
+
+/// A signature is dated this far back, and lasts as long into the future, for clocks that are a little apart.
+const CLOCK_TOLERANCE: SignedDuration = SignedDuration::from_mins(5);
+
+struct S3 {
+    /// `None` is AWS itself.
+    endpoint: Option<Url>,
+    is_virtual_hosted: bool,
+    credentials: Option<Credentials<Aws>>,
+    /// What the server's answers can correct: the bucket's region, and how far its clock is ahead.
+    learned: Mutex<(Bucket, SignedDuration)>,
+}
+
+struct Aws {
+    asks_instance: bool,
+}
+
+impl Chain for Aws {
+    type Credential = Credential;
+    const ADVICE: &str = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or give the machine a role";
+
+    async fn find(&self, context: &Context) -> reqsign_core::Result<Option<Credential>> {
+        let chain = DefaultCredentialProvider::builder();
+        if self.asks_instance { chain } else { chain.no_imds() }.build().provide_credential(context).await
+    }
+
+    fn secret(keys: &Credential) -> String {
+        format!("{:?}", (&keys.access_key_id, &keys.secret_access_key, &keys.session_token))
+    }
+}
+
+fn locate(endpoint: Option<&Url>, is_virtual_hosted: bool, name: &str, region: &str) -> Option<Bucket> {
+    let domain = if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
+    let url = endpoint.cloned().or_else(|| format!("https://s3.{region}.{domain}").parse().ok());
+    let url = url.filter(|_| is_bucket_name(name) && is_bucket_name(region) && !region.contains('.'))?;
+    let style = if is_virtual_hosted { UrlStyle::VirtualHost } else { UrlStyle::Path };
+    Bucket::new(url, style, name.to_owned(), region.to_owned()).ok()
+}
+
+pub fn open(mut address: Address, _: &StoreOptions) -> Result<Opened> {
+    if address.login.is_some() {
+        return Err(Error::invalid(
+            "location has an @: give S3's keys in AWS_* variables or the shared credentials file",
+        ));
+    }
+    let (policy, is_anonymous) = (Policy::take_from(&mut address)?, address.take_flag("anonymous")? == Some(true));
+    let (variables, runner) = (Variables::read(), Runner::new(None));
+    let profile = runner.run(SharedConfig::new().load(&runner.context(variables.clone())), None);
+    let mut setting = |own, names: &[&str], name| {
+        let in_profile = || Some(profile.as_ref()?.get(name)?.to_owned());
+        address.take(own).or_else(|| names.iter().find_map(|name| variables.var(name))).or_else(in_profile)
+    };
+    let endpoint = setting("endpoint", &["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"], "endpoint_url");
+    let endpoint = endpoint.as_deref().map(parse_endpoint).transpose()?;
+    let region = setting("region", &["AWS_REGION", "AWS_DEFAULT_REGION"], "region").unwrap_or("us-east-1".into());
+    let authorities = setting("ca", &["AWS_CA_BUNDLE"], "ca_bundle");
+    let is_virtual_hosted = match address.take("addressing").map(|style| style.to_lowercase()).as_deref() {
+        Some("virtual") => true,
+        Some("path") => false,
+        Some(_) => return Err(Error::invalid("location: addressing is virtual or path")),
+        // A wildcard certificate does not cover a name with dots.
+        None => endpoint.is_none() && !address.host.contains('.'),
+    };
+    address.check_rest("endpoint, region, addressing, anonymous, timeout, lease, compress and ca")?;
+    let bucket = locate(endpoint.as_ref(), is_virtual_hosted, &address.host, &region)
+        .ok_or_else(|| Error::invalid("location has no valid bucket and region, as in s3://bucket/prefix"))?;
+    let prefix = parse_prefix(&address.path)?;
+    let name = format!("s3://{}/{prefix}{}", address.host, shown_endpoint(endpoint.as_ref()));
+
+    // An EC2 instance's role means nothing to another maker's server.
+    let is_amazon =
+        bucket.base_url().host_str().is_some_and(|host| host.contains(".amazonaws.com") || host.ends_with(".aws"));
+    let chain = Aws { asks_instance: is_amazon || variables.var("AWS_EC2_METADATA_SERVICE_ENDPOINT").is_some() };
+    let credentials = (!is_anonymous).then(|| Credentials::new(chain, variables.clone(), authorities.clone()));
+    let dialect = S3 { endpoint, is_virtual_hosted, credentials, learned: Mutex::new((bucket, SignedDuration::ZERO)) };
+    Ok(bucket::open(Place { name, prefix, authorities, policy }, dialect, (region, variables, is_anonymous)))
+}
+
+impl Dialect for S3 {
+    fn service(&self) -> Service {
+        Service::S3
+    }
+
+    fn base(&self) -> Url {
+        self.learned.lock().0.base_url().clone()
+    }
+
+    /// By `rusty_s3`, since `reqsign` cannot date a signature by the server's clock.
+    fn sign(&self, head: &mut Parts, request: &Request<'_>, timer: &Timer<'_>) -> io::Result<()> {
+        let (bucket, clock_offset) = self.learned.lock().clone();
+        let mut url = bucket.object_url(request.object);
+        match self.credentials.as_ref().map(|credentials| credentials.get(timer)).transpose()?.flatten() {
+            None => url.set_query(head.uri.query()),
+            Some(keys) => {
+                let methods = [Method::Head, Method::Put, Method::Post, Method::Delete];
+                url = rusty_s3::signing::sign(
+                    &Timestamp::now().saturating_add(clock_offset - CLOCK_TOLERANCE).unwrap_or_default(),
+                    methods.into_iter().find(|method| method.to_str() == request.method).unwrap_or(Method::Get),
+                    url,
+                    &keys.access_key_id,
+                    &keys.secret_access_key,
+                    keys.session_token.as_deref(),
+                    bucket.region(),
+                    2 * CLOCK_TOLERANCE.as_secs() as u64,
+                    request.query.iter().copied(),
+                    std::iter::empty(),
+                );
+            }
+        }
+        head.uri = url.as_str().parse().map_err(io::Error::other)?;
+        Ok(())
+    }
+
+    fn recover(&self, status: u16, answer: &HeaderMap, timer: &Timer<'_>) -> bool {
+        let (bucket, clock_offset) = self.learned.lock().clone();
+        let region = header(answer, "x-amz-bucket-region").filter(|&region| region != bucket.region());
+        let moved =
+            region.and_then(|region| locate(self.endpoint.as_ref(), self.is_virtual_hosted, bucket.name(), region));
+        let date =
+            header(answer, "date").and_then(|date| Timestamp::try_from(httpdate::parse_http_date(date).ok()?).ok());
+        let offset = date.map(|date| date.duration_since(Timestamp::now()));
+        let offset = offset.filter(|&offset| (offset - clock_offset).abs() > CLOCK_TOLERANCE / 2);
+        if moved.is_some() || offset.is_some() {
+            *self.learned.lock() = (moved.unwrap_or(bucket), offset.unwrap_or(clock_offset));
+            return true;
+        }
+        // An expired token gets a 400.
+        matches!(status, 400 | 401 | 403)
+            && self.credentials.as_ref().is_some_and(|credentials| credentials.renew(timer))
+    }
+
+    fn find_credentials(&self, timer: &Timer<'_>) -> Option<io::Result<()>> {
+        Some(self.credentials.as_ref()?.require(timer))
+    }
+}
