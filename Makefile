@@ -39,6 +39,10 @@ CARGO_DIR := $(CURDIR)/target/cmake
 
 export PATH := $(VENV)/bin:$(PATH)
 export JAX_PLATFORMS := cpu
+# No test may reach a cloud's metadata service.
+export AWS_EC2_METADATA_DISABLED := true
+export GCE_METADATA_HOST := 127.0.0.1:1
+export AZURE_IMDS_ENDPOINT := http://127.0.0.1:1
 
 # Node comes from PATH, or else from conda-forge.
 NODE_STAMP := $(if $(and $(shell command -v node),$(shell command -v npm)),,$(DEPS)/node/.stamp)
@@ -55,7 +59,7 @@ CTEST = $(VENV)/bin/ctest --output-on-failure --no-tests=error --timeout 300 -j 
 WITH_PACKAGE = PYTHONPATH="$(abspath $(BUILD))-python/site"
 PYTEST = $(WITH_PACKAGE) $(VENV)/bin/python -m pytest
 # For suites that mostly wait.
-IN_PARALLEL := --numprocesses 4 --dist loadfile
+IN_PARALLEL := --numprocesses 4 --dist worksteal
 
 # Each step is parallel inside, and several share a build folder.
 .NOTPARALLEL:
@@ -66,7 +70,7 @@ IN_PARALLEL := --numprocesses 4 --dist loadfile
 OLDER_JAX_TESTS := $(addprefix test-jax-,$(OLDER_JAX))
 .PHONY: test-flax-oldest bench-warm-start test-pjrt test-torch-xla bench-pjrt test-layers test-old-reader test-wide test-release test-torchref test-jax-newest $(OLDER_JAX_TESTS) git-install
 ADAPTER_TESTS := $(addprefix test-triton-,$(TRITON)) $(addprefix test-numba-,$(NUMBA)) $(addprefix test-pytorch-,$(PYTORCH))
-.PHONY: test-adapters $(ADAPTER_TESTS) bench-inductor
+.PHONY: test-adapters $(ADAPTER_TESTS) bench-inductor bench-waiting clouds test-remote-wide test-million
 .PHONY: dist test-abi abi-baseline library build-asan build-tsan
 
 # ---- Building ----
@@ -113,7 +117,8 @@ CONFIGURE_BENCH = $(CONFIGURE) -B $(BENCH_BUILD) -DKILN_CARGO_PROFILE=release -D
 BENCH_PYTHON = PYTHONPATH="$(abspath $(BENCH_BUILD))/site" $(VENV)/bin/python
 .PHONY: bench-python-hits bench-hit $(CPP_BENCHES) bench-python bench-remote bench-background bench-package chart peers
 
-bench: bench-dispatch bench-python-hits bench-hit $(CPP_BENCHES) bench-python bench-remote bench-background bench-pjrt
+bench: bench-dispatch bench-python-hits bench-hit $(CPP_BENCHES) bench-python bench-remote bench-background bench-pjrt \
+	bench-waiting bench-inductor
 
 bench-hit: tools torch peers
 	$(CONFIGURE_BENCH) -DKILN_TORCH_DIR="$(TORCH)" -DKILN_PEERS_DIR="$(DEPS)/peers"
@@ -138,6 +143,14 @@ bench-python-hits: bench-package $(VENV)/.bench $(DEPS)/torchref/.stamp
 
 bench-remote: bench-package servers
 	$(BENCH_PYTHON) benches/remote.py
+
+bench-waiting: bench-package clouds
+	cargo test --locked --lib simulation -- --nocapture
+	PYTHONPATH="$(abspath $(BENCH_BUILD))/site:tests/remote" $(VENV)/bin/python benches/waiting.py
+
+# Downloads distilgpt2.
+bench-inductor: bench-package servers $(DEPS)/transformers/.stamp
+	PYTHONPATH="$(abspath $(BENCH_BUILD))/site:tests/remote:$(DEPS)/transformers" $(TORCH)/bin/python benches/inductor.py
 
 bench-background: bench-package servers
 	$(BENCH_PYTHON) benches/background.py
@@ -165,7 +178,7 @@ test-all: test test-jax-newest test-libtorch test-ffi test-torch test-adapters t
 
 # Each supported version of a framework. Too slow for every change.
 test-wide: test-jax test-jax-newest $(OLDER_JAX_TESTS) test-flax-oldest test-torchref test-old-reader test-torch-xla \
-	$(ADAPTER_TESTS)
+	$(ADAPTER_TESTS) test-remote-wide test-million
 
 test-rust:
 	cargo test --locked
@@ -191,7 +204,10 @@ test-python: python jax
 	$(PYTEST) python/tests/test_*.py
 
 test-cli: python
-	$(PYTEST) tests/cli
+	$(PYTEST) tests/cli -m "not wide"
+
+test-million: python
+	$(PYTEST) tests/cli -m wide -s
 
 test-layers: python-tools
 	$(PYTEST) tests/layers
@@ -286,9 +302,11 @@ test-gt4py: python $(DEPS)/gt4py/.stamp
 	$(WITH_PACKAGE) PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX="$(DEPS)/gt4py/bytecode" \
 		$(DEPS)/gt4py/bin/python -m pytest python/tests/gt4py
 
-test-remote: configure python jax servers $(VENV)/.remote
+test-remote: WHICH := not wide
+test-remote-wide: WHICH := wide
+test-remote test-remote-wide: configure python jax clouds $(VENV)/.remote
 	$(COMPILE) $(BUILD) -j $(JOBS) --target kilncache_cargo xla_executor
-	KILN_BUILD_DIR="$(abspath $(BUILD))" $(PYTEST) $(IN_PARALLEL) tests/remote
+	KILN_BUILD_DIR="$(abspath $(BUILD))" $(PYTEST) $(IN_PARALLEL) tests/remote -m "$(WHICH)"
 
 test-soak: soak-worker python-tools
 	KILN_BUILD_DIR="$(abspath $(BUILD))" PYTHONPATH=tests/remote $(VENV)/bin/python -m pytest tests/soak
@@ -337,6 +355,7 @@ xla: $(DEPS)/xla/.stamp
 jax: $(VENV)/.jax
 torch: $(TORCH)/.stamp
 servers: $(DEPS)/servers/.stamp
+clouds: servers $(DEPS)/azurite/.stamp $(DEPS)/nginx/.stamp
 libraries: $(DEPS)/libraries/.stamp
 peers: $(DEPS)/peers/.stamp
 
@@ -381,6 +400,11 @@ $(DEPS)/pytorch-%/.stamp:
 	$(@D)/bin/python $(PIP_INSTALL) --no-compile -c scripts/requirements/python.txt torch==$* $(NUMPY) pytest
 	touch $@
 
+$(DEPS)/transformers/.stamp: | $(TORCH)/.stamp
+	rm -rf $(@D)
+	$(TORCH)/bin/python $(PIP_INSTALL) --target $(@D) transformers==5.27.1 redis==7.0.1 $(NUMPY)
+	touch $@
+
 $(DEPS)/torchref/.stamp: scripts/requirements/torchref.txt | $(TORCH)/.stamp
 	rm -rf $(@D)
 	$(TORCH)/bin/python $(PIP_INSTALL) --no-deps --target $(@D) -r $<
@@ -421,7 +445,22 @@ $(DEPS)/node/.stamp:
 	$(call CONDA_CREATE,nodejs=22)
 
 $(DEPS)/servers/.stamp:
-	$(call CONDA_CREATE,valkey-server=9.1.0 seaweedfs=4.18 openssl=3.6.5)
+	$(call CONDA_CREATE,valkey-server=9.1.0 seaweedfs=4.18 openssl=3.6.5 minio-server=2025.01.20.14.49.07 nodejs=22)
+
+$(DEPS)/azurite/.stamp: tests/remote/azurite/package.json tests/remote/azurite/package-lock.json | $(DEPS)/servers/.stamp
+	mkdir -p $(@D)
+	cp $^ $(@D)
+	cd $(@D) && PATH="$(DEPS)/servers/bin:$$PATH" npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
+	touch $@
+
+# From Debian or Ubuntu, since conda-forge's has no WebDAV.
+APT_GET = apt-get -qq -o Dir::State::Lists="$(@D)/lists" -o Dir::Cache="$(@D)/cache" -o Debug::NoLocking=1 -o APT::Sandbox::User=root
+$(DEPS)/nginx/.stamp:
+	rm -rf $(@D)
+	mkdir -p $(@D)/lists/partial $(@D)/cache
+	cd $(@D) && $(APT_GET) update && $(APT_GET) download nginx && dpkg-deb --extract nginx_*.deb .
+	rm -rf $(@D)/lists $(@D)/cache
+	touch $@
 
 # For the examples.
 $(DEPS)/libraries/.stamp:

@@ -31,7 +31,7 @@ fn simulate(ranks: usize, waiters: u32, build_time: Duration) -> Outcome {
     let machines: Vec<_> = (0..ranks.div_ceil(RANKS_A_MACHINE)).map(|_| Place::new(false)).collect();
     let new_rank = |rank: usize| {
         let tiers = Tiers::new(Scope::new("simulation", "1"));
-        [&machines[rank / RANKS_A_MACHINE], &bucket].map(|place| tiers.attach(&place.open(rank), false));
+        [&machines[rank / RANKS_A_MACHINE], &bucket].iter().for_each(|place| tiers.attach(&place.open(rank), false));
         tiers
     };
     let caches: Vec<_> = (0..ranks).map(new_rank).collect();

@@ -5,17 +5,20 @@ import os
 import uuid
 
 import pytest
+from clouds import Azurite, Gcs, MinIO, Nginx
 from peers import Peer
-from servers import SeaweedFS, Valkey, ValkeyCluster
+from servers import HOST, SeaweedFS, Valkey, ValkeyCluster
 
 
 @pytest.fixture(autouse=True)
 def environment(monkeypatch):
-    """None of the user's settings, and the keys of SeaweedFS."""
-    for name in [name for name in os.environ if name.startswith("AWS_") or name in ("KILN_STORE", "KILN_SECRET")]:
-        monkeypatch.delenv(name)
-    no_files = {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull}
-    for name, value in (no_files | SeaweedFS.environment).items():
+    """None of the user's settings, no way to a cloud's metadata service, and the keys of the test servers."""
+    for name in list(os.environ):
+        if name.upper().endswith("_PROXY") or name.startswith(("AWS_", "AZ", "GOOGLE_", "KILN_STORE", "KILN_SECRET")):
+            monkeypatch.delenv(name)
+    nothing = dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "XDG_CONFIG_HOME"), os.devnull)
+    nothing |= {"AWS_EC2_METADATA_DISABLED": "true", "GCE_METADATA_HOST": f"{HOST}:1", "AZURE_IMDS_ENDPOINT": f"http://{HOST}:1"}
+    for name, value in (nothing | SeaweedFS.environment | Azurite.environment).items():
         monkeypatch.setenv(name, value)
 
 
@@ -55,7 +58,13 @@ def valkey_cluster(tmp_path_factory):
         yield server
 
 
-@pytest.fixture(scope="session")
-def seaweedfs(tmp_path_factory):
-    with SeaweedFS(tmp_path_factory.mktemp("seaweedfs")) as server:
-        yield server
+def shared(kind):
+    @pytest.fixture(scope="session")
+    def fixture(tmp_path_factory):
+        with kind(tmp_path_factory.mktemp(kind.__name__)) as server:
+            yield server
+
+    return fixture
+
+
+seaweedfs, minio, azurite, gcs, nginx = map(shared, (SeaweedFS, MinIO, Azurite, Gcs, Nginx))

@@ -1,15 +1,23 @@
 """Shared by the tests of faults, leases and secrets."""
 
 import os
+import random
 import subprocess
 from pathlib import Path
 
+import pytest
 from servers import ROOT, until
 
 import kilncache
 
 BUILD = Path(os.environ.get("KILN_BUILD_DIR", ROOT / "build/dev"))
-VALUE = bytes(range(256)) * 1024
+# Does not compress.
+VALUE = random.Random(0).randbytes(256 << 10)
+OBJECT_STORES = ["seaweedfs", "minio", "azurite", "gcs", "nginx"]
+
+
+def wide(*kinds):
+    return [pytest.param(kind, marks=pytest.mark.wide) for kind in kinds]
 
 
 def new_cache(location, **options):

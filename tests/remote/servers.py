@@ -52,6 +52,8 @@ def make_certificates(folder, names=f"IP:{HOST}"):
 class Server:
     """`kill` and `start` make it die, and come back on the same port."""
 
+    variables = {}
+
     def __init__(self, folder):
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -60,7 +62,7 @@ class Server:
         with open(self.folder / "log", "a") as log:
             # SeaweedFS would make an administrator of any AWS_* keys.
             self.process = subprocess.Popen(
-                self.arguments, cwd=self.folder, env={}, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                self.arguments, cwd=self.folder, env=self.variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
         try:
             until(self._is_up)

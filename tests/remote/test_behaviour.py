@@ -6,17 +6,19 @@ import sys
 
 import pytest
 import xxhash
+from clouds import Nginx
+from faults import OBJECT_STORES
 from peers import first_to_speak, new_cache
 from shelves import CHUNK_SIZE, BucketShelf, DirectoryShelf, ValkeyShelf
 
 from kilncache import Reason, Store
 
 
-@pytest.fixture(params=["directory", "valkey", "valkey_cluster", "valkey_tls", "seaweedfs"])
+@pytest.fixture(params=["directory", "valkey", "valkey_cluster", "valkey_tls", *OBJECT_STORES])
 def shelf(request, prefix, tmp_path):
     if request.param == "directory":
         return DirectoryShelf(tmp_path / "store")
-    kind = BucketShelf if request.param == "seaweedfs" else ValkeyShelf
+    kind = BucketShelf if request.param in OBJECT_STORES else ValkeyShelf
     return kind(request.getfixturevalue(request.param), prefix)
 
 
@@ -31,6 +33,10 @@ def restart(shelf):
 
     yield restart
     assert not any(cache.stats().store_errors for cache in caches)
+
+
+def has_claims(shelf):
+    return not isinstance(getattr(shelf, "server", None), Nginx)
 
 
 def miss(cache, key):
@@ -152,10 +158,13 @@ def test_a_miss_is_explained_by_what_is_stored(restart):
     assert (event.reason, event.detail) == (Reason.NEW, "batch: 8 -> 16")
 
 
-def test_one_waiter_takes_over_from_a_killed_builder(restart, start_peer):
+def test_one_waiter_takes_over_from_a_killed_builder(shelf, restart, start_peer):
     builder = start_peer(restart)
     assert builder.state() == "building"
     waiters = [start_peer(restart) for _ in range(3)]
+    if not has_claims(shelf):
+        assert [waiter.state() for waiter in waiters] == ["building"] * 3
+        return
     assert [waiter.state() for waiter in waiters] == ["waiting"] * 3
     builder.kill()
     heir = first_to_speak(waiters)
@@ -171,6 +180,9 @@ def test_waiters_build_side_by_side_once_a_builder_has_stored_nothing(shelf, res
     builder = start_peer(never_storing)
     assert builder.state() == "building"
     waiters = [start_peer(never_storing) for _ in range(4)]
+    if not has_claims(shelf):
+        assert [waiter.state() for waiter in waiters] == ["building"] * 4
+        return
     assert [waiter.state() for waiter in waiters] == ["waiting"] * 4
     builder.finish(b"value")
     # The first to take over may be alone. After it, nobody waits for anyone.
@@ -185,7 +197,7 @@ def test_entries_of_every_size_around_a_chunk_come_back_whole(shelf, restart):
     restart().put(0, b"")
     assert restart().get(0) == b""
     header_size = len(shelf.read(*shelf.names()))
-    for key, size in enumerate([CHUNK_SIZE, CHUNK_SIZE + 1, 3 * CHUNK_SIZE - 1], start=1):
+    for key, size in enumerate([CHUNK_SIZE, CHUNK_SIZE + 1, 4 * CHUNK_SIZE, 6 * CHUNK_SIZE + 1], start=1):
         value = random.randbytes(size - header_size)
         restart().put(key, value)
         assert restart().get(key) == value
@@ -194,7 +206,7 @@ def test_entries_of_every_size_around_a_chunk_come_back_whole(shelf, restart):
 
 
 def test_a_large_entry_that_lacks_its_end_is_repaired(shelf, restart):
-    restart().put("key", bytes(CHUNK_SIZE))
+    restart().put("key", random.randbytes(CHUNK_SIZE))
     (name,) = shelf.names()
     shelf.write(name, shelf.read(name)[:CHUNK_SIZE])
     assert miss(restart(), "key").reason == Reason.ENTRY_DAMAGED

@@ -1,15 +1,17 @@
 """The command on servers. tests/cli has what does not depend on the kind of store."""
 
+import random
+
 import pytest
 from operating import add, cache, data, error, flip_last_bit, keys, run, text
-from servers import HOST, SeaweedFS, Valkey, free_ports
+from servers import HOST, Valkey, ValkeyCluster, free_ports
 from shelves import BucketShelf, ValkeyShelf
 
-KINDS = ["valkey", "valkey_cluster", "seaweedfs"]
+KINDS = ["valkey", "valkey_cluster", "seaweedfs", "azurite", "gcs", "nginx"]
 
 
 def shelf_on(server, prefix):
-    return (BucketShelf if isinstance(server, SeaweedFS) else ValkeyShelf)(server, prefix)
+    return (ValkeyShelf if isinstance(server, Valkey | ValkeyCluster) else BucketShelf)(server, prefix)
 
 
 def name_of(shelf, id):
@@ -26,7 +28,7 @@ def shelf(request, prefix):
 def ids(shelf):
     """The oldest first."""
     return [
-        add(shelf.location, {"shape": (8, 128)}, bytes(100_000), cost=30),
+        add(shelf.location, {"shape": (8, 128)}, random.randbytes(100_000), cost=30),
         add(shelf.location, {"shape": (8, 256)}, b"value"),
         add(shelf.location, b"plan", b"value", name="plans", compat="v2"),
     ]
@@ -112,3 +114,27 @@ def test_a_password_is_never_printed(tmp_path):
         outputs = [text(command, right, *form) for command in ("stats", "clear") for form in ((), ("--json",))]
         outputs += [error("ls", wrong), error("show", right), error("show", right, "00")]
     assert "sesame" not in "".join(outputs)
+
+
+def findings(location, code=0, **variables):
+    return {check["check"]: check for check in data("doctor", location, code=code, **variables)["checks"]}
+
+
+def test_doctor_finds_a_sound_store_sound_and_leaves_nothing(shelf):
+    notes = [name for name, check in findings(shelf.location).items() if check["result"] != "ok" and name != "latency"]
+    assert notes == (["claims"] if shelf.location.startswith("http") else [])
+    assert (shelf.server.keys(f"{shelf.prefix}*") if isinstance(shelf, ValkeyShelf) else shelf.server.objects(shelf.prefix)) == []
+
+
+def test_doctor_says_what_is_wrong_and_what_to_do(seaweedfs, tmp_path):
+    untrusted = seaweedfs.location().replace(seaweedfs.endpoint, seaweedfs.tls_endpoint)
+    for location, variables, advice in [
+        (f"redis://{HOST}:{free_ports(1)[0]}", {}, "that the server runs"),
+        (f"s3://kilm?endpoint={seaweedfs.endpoint}", {}, "create the bucket"),
+        (untrusted, {}, "?ca="),
+        (seaweedfs.location(), {"AWS_SECRET_ACCESS_KEY": "mistaken"}, "Check the credentials"),
+        (seaweedfs.location(), {"AWS_SECRET_ACCESS_KEY": ""}, "no credentials were found"),
+    ]:
+        assert advice in findings(location, code=1, **variables)["read"]["detail"]
+    with Valkey(tmp_path, "--maxmemory", 1) as full:
+        assert findings(full.location(), code=1)["write"]["result"] == "failed"

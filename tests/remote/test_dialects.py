@@ -70,7 +70,7 @@ def test_a_lease_and_a_rejected_entry_are_removed_where_a_quoted_etag_never_matc
     proxy.answer = endpoint
     cache = new_cache(proxy.location(prefix))
     cache.get_or_create("key", lambda: VALUE)
-    assert len(seaweedfs.objects(prefix)) == 1
+    until(lambda: len(seaweedfs.objects(prefix)) == 1)
     cache = kilncache.Cache("faults", compat="1", store=proxy.location(prefix))
     assert cache.get("key") == VALUE
     assert cache.reject("key")
@@ -106,7 +106,8 @@ def test_on_r2_a_short_build_is_never_throttled_and_leaves_no_lease(proxy, seawe
     cache = new_cache(proxy.location(prefix))
     for key in range(3):
         cache.get_or_create(key, lambda: VALUE)
-    assert (r2.refusals, cache.stats().store_errors, len(seaweedfs.objects(prefix))) == (0, 0, 3)
+    until(lambda: len(seaweedfs.objects(prefix)) == 3)
+    assert (r2.refusals, cache.stats().store_errors) == (0, 0)
 
 
 def test_on_r2_a_second_write_and_a_delete_wait_for_their_turn(proxy, seaweedfs, prefix):
@@ -114,7 +115,8 @@ def test_on_r2_a_second_write_and_a_delete_wait_for_their_turn(proxy, seaweedfs,
     cache = warm_cache(proxy.location(prefix))
     cache.put("key", b"newer", refresh=True)
     cache.get_or_create("other", lambda: VALUE)
-    assert (cache.get("key"), cache.stats().store_errors, len(seaweedfs.objects(prefix))) == (b"newer", 0, 2)
+    until(lambda: len(seaweedfs.objects(prefix)) == 2)
+    assert (cache.get("key"), cache.stats().store_errors) == (b"newer", 0)
 
 
 def test_on_r2_waiters_are_told_that_a_short_build_stored_nothing(proxy, seaweedfs, prefix):

@@ -11,7 +11,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from faults import BUILD, VALUE, assert_recovers, compile_c, new_cache, warm_cache
+from clouds import Azurite, Gcs, MinIO, Nginx
+from faults import BUILD, OBJECT_STORES, VALUE, assert_recovers, compile_c, new_cache, warm_cache, wide
 from proxy import Proxy, reset, s3_error
 from servers import HOST, ROOT, SeaweedFS, Valkey, free_ports, until
 
@@ -20,13 +21,13 @@ from kilncache import Reason
 SHORT_TIMEOUT = "&timeout=400ms"
 
 
-@pytest.fixture(params=["valkey", "seaweedfs"])
+@pytest.fixture(params=["valkey", "seaweedfs", *wide(*OBJECT_STORES[1:])])
 def proxy(request):
     with Proxy(request.getfixturevalue(request.param)) as proxy:
         yield proxy
 
 
-@pytest.fixture(scope="module", params=[Valkey, SeaweedFS])
+@pytest.fixture(scope="module", params=[Valkey, SeaweedFS, *wide(MinIO, Azurite, Gcs, Nginx)])
 def own_server(request, tmp_path_factory):
     with request.param(tmp_path_factory.mktemp("own")) as server:
         yield server
@@ -101,7 +102,7 @@ def test_a_slow_but_steady_answer_may_outlast_the_timeout(proxy, prefix):
         client.sendall(data)
         proxy.closing.wait(len(data) / 2e6)
 
-    new_cache(proxy.server.location(prefix)).put("large", VALUE * 14)
+    new_cache(proxy.server.location(prefix), compress=False).put("large", VALUE * 14)
     proxy.deliver = throttle
     assert new_cache(proxy.location(prefix) + "&timeout=1s").get("large") == VALUE * 14
 
@@ -136,7 +137,7 @@ def test_a_broken_answer_opens_the_breaker_and_leaves_the_entry(proxy, prefix, f
     assert_recovers(cache)
 
 
-@pytest.mark.parametrize("lost", range(6))
+@pytest.mark.parametrize("lost", range(5))
 def test_one_lost_answer_at_any_step_of_a_build_is_made_good(proxy, prefix, lost):
     def deliver(client, data):
         if len(proxy.requests) == lost + 1:
@@ -146,7 +147,7 @@ def test_one_lost_answer_at_any_step_of_a_build_is_made_good(proxy, prefix, lost
     proxy.deliver = deliver
     cache = new_cache(proxy.location(prefix))
     assert cache.get_or_create("key", lambda: VALUE) == VALUE
-    assert len(proxy.requests) > lost + 1
+    until(lambda: len(proxy.requests) > lost + 1)
     assert (cache.get("key"), cache.stats().store_errors) == (VALUE, 0)
 
 

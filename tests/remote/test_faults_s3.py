@@ -3,7 +3,7 @@
 import pytest
 from faults import VALUE, assert_recovers, new_cache, warm_cache
 from proxy import Proxy, s3_error
-from servers import make_certificates
+from servers import make_certificates, until
 
 
 @pytest.fixture
@@ -39,9 +39,9 @@ def test_a_conditional_write_that_meets_a_409_is_retried(proxy, seaweedfs, prefi
     proxy.answer = conflict_once
     cache = new_cache(proxy.location(prefix))
     assert cache.get_or_create("key", lambda: VALUE) == cache.get("key") == VALUE
+    until(lambda: len(seaweedfs.objects(prefix)) == 1)
     assert len(refused) == 3, "taking the lease, the entry, and deleting the lease"
     assert cache.stats().store_errors == 0
-    assert len(seaweedfs.objects(prefix)) == 1
 
 
 def refuses(request):
@@ -59,7 +59,7 @@ def test_an_endpoint_without_conditional_writes_still_caches(proxy, seaweedfs, p
     assert cache.get_or_create("key", lambda: VALUE) == cache.get("key") == VALUE
     assert cache.stats().store_errors == 0
     assert cache.erase("key")
-    assert seaweedfs.objects(prefix) == []
+    until(lambda: not seaweedfs.objects(prefix))
 
 
 @pytest.mark.parametrize("code", ["NoSuchBucket", ""])

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from faults import compile_c, new_cache
+from faults import compile_c, new_cache, wide
 from proxy import Proxy, reset
 from servers import Valkey, until
 
@@ -28,7 +28,7 @@ with cache.acquire("key") as ticket:
 """
 
 
-@pytest.fixture(params=["valkey", "seaweedfs"])
+@pytest.fixture(params=["valkey", "seaweedfs", *wide("minio", "azurite", "gcs")])
 def server(request):
     return request.getfixturevalue(request.param)
 
@@ -107,7 +107,8 @@ def test_a_lease_lapses_about_one_lease_after_its_holder_dies(server, proxy, pre
         at_takeover = int.from_bytes(waiter.result(), "big")
     # A waiter's pauses have a least length: these are more requests than it can make in two leases.
     assert at_takeover - at_death < (66 if isinstance(server, Valkey) else 44)
-    assert (cache.stats().store_writes, holders(server, prefix)) == (1, [])
+    assert cache.stats().store_writes == 1
+    until(lambda: not holders(server, prefix))
 
 
 @pytest.mark.parametrize("value", ["late", ""])

@@ -73,6 +73,7 @@ def test_a_session_token_is_not_mixed_with_the_keys_of_another_file(location, fi
 def test_keys_that_were_rotated_in_the_file_are_taken_up(location, files):
     (files / "credentials").write_text(f"[default]\n{WRONG_KEYS}")
     cache = new_cache(location)
+    assert cache.get("key") is None
     (files / "credentials").write_text(f"[default]\n{KEYS}")
     assert cache.get("key") == b"value"
 

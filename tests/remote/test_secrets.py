@@ -128,6 +128,10 @@ def test_a_request_that_the_endpoint_quotes_stays_secret(everything_said, seawee
         "s3://bucket?endpoint=http://key:{secret}@{server}",
         "s3://bucket?endpoint=http://key:{secret}%40{server}",
         "s3://bucket?endpoint=http://{server}&secret={secret}",
+        "gs://key:{secret}@bucket?endpoint=http://{server}",
+        "az://container?endpoint=http://{server}&sig={secret}",
+        "http://user:{secret}@{server}?layout={secret}",
+        "http:/user:{secret}@{server}",
     ],
 )
 def test_a_malformed_location_is_refused_without_being_quoted(everything_said, valkey, tmp_path, location):
