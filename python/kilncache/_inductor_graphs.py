@@ -138,5 +138,6 @@ def install(entries: Entries) -> None:
         trains = torch.is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in inputs)
         return autograd.compile(call, _label(module), wait=not trains and not _has_collectives(module))
 
-    replace(torch._inductor.compile_fx, "_compile_fx_inner", generate)
+    # By its name, since it may be just finishing its import.
+    replace(importlib.import_module("torch._inductor.compile_fx"), "_compile_fx_inner", generate)
     replace(torch._dynamo.backends.common, "aot_module_simplified", trace)

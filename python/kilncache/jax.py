@@ -246,7 +246,8 @@ def enable(
                 f"Install 'jax>={_OLDEST},<={_NEWEST}', or use JAX's own cache with jax_compilation_cache_dir."
             )
         budget = jax.config.jax_compilation_cache_max_size
-        if not isinstance(location, Store) and (location is not None or budget >= 0):
+        has_own_variables = any(os.environ.get(name, "").strip() for name in ("KILN_REMOTE", "KILN_MAX_SIZE"))
+        if not isinstance(location, Store) and (location is not None or (budget >= 0 and not has_own_variables)):
             location = Store(location, max_bytes=None if budget < 0 else max(budget, 1))
         # JAX's key covers jaxlib, the backend and XLA's flags.
         compat = f"jax {jax.__version__} {compat_cpu()}"

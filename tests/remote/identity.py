@@ -12,6 +12,8 @@ import time
 
 from servers import HOST, make_certificates
 
+SERVICES = ("oauth2.googleapis.com", "sts.us-east-1.amazonaws.com")
+
 
 class Identity(http.server.ThreadingHTTPServer):
     """`asked` has the text of each request for credentials, and `used` those of each request to the store."""
@@ -19,10 +21,10 @@ class Identity(http.server.ThreadingHTTPServer):
     def __init__(self, folder):
         super().__init__((HOST, 0), _Handler)
         self.address, self.lifetime, self.stall = f"{HOST}:{self.server_port}", 3600, None
-        self.url, self.ca = f"http://{self.address}", make_certificates(folder, "DNS:oauth2.googleapis.com")
+        self.url, self.ca = f"http://{self.address}", make_certificates(folder, ",".join(f"DNS:{name}" for name in SERVICES))
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.tls.load_cert_chain(folder / "server.pem", folder / "server.key")
-        self.expiries, self.asked, self.used, self.refusals = {}, [], [], 0
+        self.expiries, self.asked, self.used, self.refusals, self.stalled = {}, [], [], 0, 0
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,)).start()
@@ -58,6 +60,7 @@ class Identity(http.server.ThreadingHTTPServer):
             self.used.append(secret)
             return 404, ""
         if self.stall is not None:
+            self.stalled += 1
             self.stall.wait()
         if path.endswith(("/api/token", "/security-credentials/")):
             return 200, "role"
@@ -77,7 +80,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     do_PUT = do_POST = do_GET
 
     def do_CONNECT(self):
-        assert self.path == "oauth2.googleapis.com:443"
+        assert self.path.removesuffix(":443") in SERVICES
         self.send_response(200)
         self.end_headers()
         with self.server.tls.wrap_socket(self.connection.dup(), server_side=True) as tunnel:

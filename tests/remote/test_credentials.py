@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -28,7 +29,7 @@ SOURCES = {
     ),
     "aws role in a profile": (
         "s3",
-        {"AWS_CONFIG_FILE": "{file}", "AWS_PROFILE": "ci", "AWS_ENDPOINT_URL_STS": "{url}", "AWS_REGION": "us-east-1"},
+        {"AWS_CONFIG_FILE": "{file}", "AWS_PROFILE": "ci", "HTTPS_PROXY": "{url}", "AWS_REGION": "us-east-1"},
         f"[profile ci]\nrole_arn={ROLE}\nsource_profile=me\n[profile me]\naws_access_key_id=ME\naws_secret_access_key=s",
         "Credential=ME/",
     ),
@@ -125,13 +126,13 @@ def test_a_source_that_stalls_keeps_to_the_deadline_and_strands_no_child(identit
     impatient, cache = new_cache(f"{location}&timeout=200ms"), new_cache(f"{location}&timeout=1h")
     assert (impatient.get("key"), impatient.stats().store_errors) == (None, 1)
     assert "source of credentials did not answer" in capfd.readouterr().err
-    with pytest.raises(TimeoutError):
-        cache.get("key", timeout=0.1)
+    threading.Timer(0, lambda: (until(lambda: identity.stalled == 2), os.kill(os.getpid(), signal.SIGINT))).start()
+    with pytest.raises(KeyboardInterrupt):
+        cache.get("key")
 
-    threads = threading.active_count()
     with ThreadPoolExecutor() as pool:
         searching = pool.submit(cache.get, "key")
-        until(lambda: threading.active_count() >= threads + 2)
+        until(lambda: identity.stalled == 3)
         if (child := os.fork()) == 0:
             os._exit(cache.get("other") or cache.stats().store_errors)
         identity.stall.set()
@@ -147,7 +148,8 @@ def test_a_program_that_hangs_is_ended(identity, locate):
 
 @pytest.mark.parametrize("scheme", ["s3", "gs", "az"])
 def test_a_refusal_without_credentials_says_where_to_put_them(identity, locate, scheme, capfd):
-    new_cache(locate("google machine" if scheme != "gs" else "aws container").replace("gs:", "s3:").replace("s3:", f"{scheme}:")).get("key")
+    locate("aws container" if scheme == "gs" else "google machine")
+    new_cache(f"{scheme}://bucket?endpoint={identity.url}").get("key")
     assert "answered 401, and no credentials were found" in capfd.readouterr().err
 
 
