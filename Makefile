@@ -4,8 +4,12 @@ PYTHON ?= python3
 BUILD ?= build/dev
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
+CARGO_FLAGS ?=
 DIST ?= dist
 DIST_PROFILE ?= release
+DIST_ARCH ?= $(shell uname -m)
+# The wheel of 3.12 is on the stable ABI, and serves every later Python that has a GIL.
+DIST_PYTHONS ?= 3.10 3.11 3.12 3.14t
 FUZZ_TARGET ?= entry
 FUZZ_SECONDS ?= 60
 BENCH_ARGS ?=
@@ -31,6 +35,7 @@ TRITON := 3.9.0 3.8.0
 NUMBA := 0.68.1 0.67.0
 PYTORCH := 2.16.0 2.15.0
 NUMPY := numpy==2.4.6
+CROSS := $(DEPS)/cross
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 # pip before 25.3 reads the first for a build's environment, and later ones the second.
 PINNED_BUILD := $(foreach name,PIP_CONSTRAINT PIP_BUILD_CONSTRAINT,$(name)="$(CURDIR)/scripts/requirements/build.txt")
@@ -53,7 +58,7 @@ CONFIGURE = $(VENV)/bin/cmake -S . -G Ninja --log-level=WARNING -DCMAKE_EXPORT_C
 	-DKILN_CARGO_TARGET_DIR="$(CARGO_DIR)" \
 	-DKILN_CARGO_PROFILE=dev -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS_DEBUG="-O1 -g1" -DCMAKE_CXX_FLAGS_DEBUG="-O1 -g1"
 WITH_XLA = -DKILN_XLA_DIR="$(DEPS)/xla"
-WITH_EXAMPLES = $(WITH_XLA) -DKILN_BUILD_TESTS=ON -DKILN_BUILD_EXAMPLES=ON -DCMAKE_PREFIX_PATH="$(DEPS)/libraries"
+WITH_EXAMPLES = $(WITH_XLA) -DKILN_BUILD_TESTS=ON -DKILN_BUILD_EXAMPLES=ON
 COMPILE = $(VENV)/bin/cmake --build
 CTEST = $(VENV)/bin/ctest --output-on-failure --no-tests=error --timeout 300 -j $(JOBS) --test-dir
 WITH_PACKAGE = PYTHONPATH="$(abspath $(BUILD))-python/site"
@@ -71,6 +76,7 @@ OLDER_JAX_TESTS := $(addprefix test-jax-,$(OLDER_JAX))
 .PHONY: test-flax-oldest bench-warm-start test-pjrt test-torch-xla bench-pjrt test-layers test-old-reader test-wide test-release test-torchref test-jax-newest $(OLDER_JAX_TESTS) git-install
 ADAPTER_TESTS := $(addprefix test-triton-,$(TRITON)) $(addprefix test-numba-,$(NUMBA)) $(addprefix test-pytorch-,$(PYTORCH))
 .PHONY: test-adapters $(ADAPTER_TESTS) bench-inductor bench-waiting clouds test-remote-wide test-million
+.PHONY: test-examples test-posix test-free-threaded check-macos test-dist test-bazel dist-here cross-tools conda-package
 .PHONY: dist test-abi abi-baseline library build-asan build-tsan
 
 # ---- Building ----
@@ -78,7 +84,7 @@ ADAPTER_TESTS := $(addprefix test-triton-,$(TRITON)) $(addprefix test-numba-,$(N
 build: configure
 	$(COMPILE) $(BUILD) -j $(JOBS)
 
-configure: tools xla libraries
+configure: tools xla
 	$(CONFIGURE) -B $(BUILD) $(WITH_EXAMPLES) $(CMAKE_FLAGS)
 
 library: configure
@@ -101,9 +107,16 @@ header:
 abi-baseline: library $(VENV)/.abi
 	$(VENV)/bin/python tests/abi/surface.py $(BUILD)/lib/libkilncache.so
 
-dist: tools python-tools xla
-	$(VENV)/bin/python scripts/dist.py --out "$(DIST)" --profile $(DIST_PROFILE) --cargo-dir "$(CARGO_DIR)" \
-		--xla-dir "$(DEPS)/xla"
+MAKE_DIST = $(VENV)/bin/python scripts/dist.py --out "$(DIST)" --profile $(DIST_PROFILE) --xla-dir "$(DEPS)/xla"
+WHEEL_PYTHONS = $(addprefix $(DEPS)/cpython-,$(DIST_PYTHONS))
+WHEEL_HEADERS = $(if $(filter $(shell uname -m),$(DIST_ARCH)),,$(addsuffix -$(DIST_ARCH)/.headers,$(WHEEL_PYTHONS)))
+
+dist: tools xla cross-tools $(VENV)/.dist $(addsuffix /.stamp,$(WHEEL_PYTHONS)) $(WHEEL_HEADERS)
+	$(PINNED_BUILD) $(MAKE_DIST) --cargo-dir "$(CURDIR)/target/cross" --tools "$(CROSS)" --arch $(DIST_ARCH) $(WHEEL_PYTHONS)
+
+# With this machine's compilers and Python, and so only for systems like it.
+dist-here: tools python-tools xla
+	$(MAKE_DIST) --cargo-dir "$(CARGO_DIR)"
 
 clean:
 	rm -rf build target
@@ -170,21 +183,27 @@ chart:
 
 # ---- Testing ----
 
+ifeq ($(shell uname -s),Darwin)
+# The other suites inject their faults through Linux's loader and /proc.
+test: test-rust test-layers test-loom python
+else
 test: test-rust test-layers test-loom test-cpp test-abi test-release test-python test-cli test-jax test-pjrt \
 	test-docs test-packaging
+endif
 
 # Each further suite has a large dependency, which its target installs.
-test-all: test test-jax-newest test-libtorch test-ffi test-torch test-adapters test-gt4py test-remote test-soak
+test-all: test test-examples test-jax-newest test-libtorch test-ffi test-torch test-adapters test-gt4py test-remote test-soak
 
 # Each supported version of a framework. Too slow for every change.
 test-wide: test-jax test-jax-newest $(OLDER_JAX_TESTS) test-flax-oldest test-torchref test-old-reader test-torch-xla \
-	$(ADAPTER_TESTS) test-remote-wide test-million
+	$(ADAPTER_TESTS) test-remote-wide test-million test-posix test-free-threaded check-macos test-dist test-bazel
 
 test-rust:
-	cargo test --locked
+	cargo test --locked $(CARGO_FLAGS)
 
 test-loom:
-	RUSTFLAGS="--cfg loom" cargo test --locked --no-default-features --profile model --test model --target-dir target/loom
+	RUSTFLAGS="--cfg loom" cargo test --locked --no-default-features --profile model --test model --target-dir target/loom \
+		$(CARGO_FLAGS)
 
 test-cpp: build
 	$(CTEST) $(BUILD)
@@ -270,7 +289,46 @@ test-asan: build-asan
 test-tsan: build-tsan
 	TSAN_OPTIONS=halt_on_error=1 $(CTEST) $(BUILD)-tsan -E 'of_64_mib|a_million_|over_100000_|a_hit_allocates_nothing'
 
-test-libtorch: tools xla libraries torch
+test-examples: tools xla libraries
+	$(CONFIGURE) -B $(BUILD)-examples $(WITH_EXAMPLES) -DKILN_BUILD_LIBRARY_EXAMPLES=ON \
+		-DCMAKE_PREFIX_PATH="$(DEPS)/libraries" $(CMAKE_FLAGS)
+	$(COMPILE) $(BUILD)-examples -j $(JOBS) --target orc_jit sqlite_store sqlite_store_test
+	$(CTEST) $(BUILD)-examples/examples/orc_jit
+	$(CTEST) $(BUILD)-examples/examples/sqlite_store
+
+# The suites that reach the system, on the back end of other systems.
+test-posix:
+	$(MAKE) test-rust test-loom test-cpp test-abi test-release test-python test-cli test-jax test-pjrt test-remote \
+		BUILD=$(BUILD)-posix CMAKE_FLAGS=-DKILN_POSIX=ON CARGO_FLAGS=--features=posix
+
+FREE_THREADED := $(DEPS)/cpython-3.14t
+test-free-threaded: tools $(FREE_THREADED)/.pytest
+	$(CONFIGURE) -B $(BUILD)-free-threaded -DKILN_BUILD_PYTHON=ON -DPython_EXECUTABLE="$(FREE_THREADED)/bin/python" -Wno-unused-cli
+	$(COMPILE) $(BUILD)-free-threaded -j $(JOBS)
+	PYTHONPATH="$(abspath $(BUILD))-free-threaded/site" $(FREE_THREADED)/bin/python -m pytest python/tests/test_*.py
+
+# Zig compiles the crates' C. Linking the servers' TLS would take Apple's SDK.
+MACOS_CARGO = PATH="$(CROSS)/bin:$$PATH" CARGO_TARGET_DIR=target/macos cargo-zigbuild
+check-macos: cross-tools $(VENV)/.macos
+	$(MACOS_CARGO) check --locked --target aarch64-apple-darwin --target x86_64-apple-darwin
+	$(MACOS_CARGO) build --locked --no-default-features --target aarch64-apple-darwin
+	grep -q @rpath/libkilncache.0.dylib target/macos/aarch64-apple-darwin/debug/libkilncache.dylib
+
+test-dist: $(DEPS)/cpython-3.15/.stamp python-tools
+	rm -rf $(BUILD)-dist
+	$(MAKE) dist DIST=$(BUILD)-dist
+	$(MAKE) dist DIST=$(BUILD)-dist DIST_ARCH=aarch64 DIST_PYTHONS="3.11 3.12"
+	KILN_DIST="$(BUILD)-dist" $(VENV)/bin/python -m pytest tests/dist
+
+test-bazel: python-tools $(DEPS)/bazel/.stamp
+	PATH="$$PATH:$(DEPS)/bazel/bin" JAVA_HOME="$(DEPS)/bazel/lib/jvm" $(VENV)/bin/python -m pytest tests/bazel
+
+conda-package: $(DEPS)/recipe-tools/.stamp
+	$(DEPS)/recipe-tools/bin/actionlint
+	$(DEPS)/recipe-tools/bin/rattler-build build --recipe recipe --variant python=$(PYTHON_VERSION) --channel conda-forge \
+		--output-dir "$${TMPDIR:-/tmp}/kilncache-conda"
+
+test-libtorch: tools xla torch
 	$(CONFIGURE) -B $(BUILD)-torch $(WITH_EXAMPLES) -DKILN_TORCH_DIR="$(TORCH)" $(CMAKE_FLAGS)
 	$(COMPILE) $(BUILD)-torch -j $(JOBS) --target libtorch_example
 	$(CTEST) $(BUILD)-torch/examples/libtorch
@@ -356,6 +414,7 @@ jax: $(VENV)/.jax
 torch: $(TORCH)/.stamp
 servers: $(DEPS)/servers/.stamp
 clouds: servers $(DEPS)/azurite/.stamp $(DEPS)/nginx/.stamp
+cross-tools: $(CROSS)/.stamp
 libraries: $(DEPS)/libraries/.stamp
 peers: $(DEPS)/peers/.stamp
 
@@ -363,7 +422,7 @@ $(VENV)/.stamp:
 	$(PYTHON) -m venv $(VENV)
 	touch $@
 
-$(addprefix $(VENV)/.,abi bench jax lint python remote tools): $(VENV)/.%: scripts/requirements/%.txt $(VENV)/.stamp
+$(addprefix $(VENV)/.,abi bench dist jax lint macos python remote tools): $(VENV)/.%: scripts/requirements/%.txt $(VENV)/.stamp
 	$(VENV)/bin/python $(PIP_INSTALL) -r $<
 	touch $@
 
@@ -481,3 +540,27 @@ $(DEPS)/torch-xla/.pip: scripts/requirements/torch-xla.txt $(DEPS)/torch-xla/.st
 
 $(JAX_PYTHON)/.stamp:
 	$(call CONDA_CREATE,python=$(JAX_PYTHON_VERSION) pip=26.2.1)
+
+# Without conda's specs, which would put this folder into every binary's search path.
+RUST_TARGETS := aarch64-unknown-linux-gnu aarch64-apple-darwin x86_64-apple-darwin
+$(CROSS)/.stamp:
+	$(call CONDA_CREATE,rust=1.94.0 $(RUST_TARGETS:%=rust-std-%=1.94.0) \
+		$(foreach arch,64 aarch64,gxx_impl_linux-$(arch)=14 sysroot_linux-$(arch)=2.28))
+	rm -f $(@D)/lib/gcc/*/*/specs
+
+conda_python = $(if $(filter %t,$(1)),"python=$(1:t=).*=*t","python=$(1)" $(if $(filter 3.14 3.15,$(1)),python-gil))
+$(DEPS)/cpython-%/.stamp:
+	$(call CONDA_CREATE,$(call conda_python,$*) pip=26.2.1)
+
+$(DEPS)/cpython-%-aarch64/.headers:
+	$(call CONDA_CREATE,--platform linux-aarch64 --no-deps $(firstword $(call conda_python,$*)))
+
+$(FREE_THREADED)/.pytest: scripts/requirements/python.txt $(FREE_THREADED)/.stamp
+	$(@D)/bin/python $(PIP_INSTALL) -r $< $(NUMPY) ml_dtypes
+	touch $@
+
+$(DEPS)/bazel/.stamp:
+	$(call CONDA_CREATE,bazel=7)
+
+$(DEPS)/recipe-tools/.stamp:
+	$(call CONDA_CREATE,actionlint=1.7.12 rattler-build=0.63.0)

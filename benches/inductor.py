@@ -30,10 +30,14 @@ def run(folder: str, count: int, variables: dict[str, str]) -> tuple[float, list
 
     def start(home: str) -> subprocess.Popen[bytes]:
         own = {"HOME": home, "TMPDIR": home, "KILN_STORE": f"{home}/store"}
-        return subprocess.Popen([sys.executable, "-c", PROGRAM], env=os.environ | variables | own, stdout=subprocess.PIPE)
+        return subprocess.Popen(
+            [sys.executable, "-c", PROGRAM], env=os.environ | variables | own, stdout=subprocess.PIPE
+        )
 
     before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    printed = [json.loads(each.communicate()[0]) for each in [start(tempfile.mkdtemp(dir=folder)) for _ in range(count)]]
+    printed = [
+        json.loads(each.communicate()[0]) for each in [start(tempfile.mkdtemp(dir=folder)) for _ in range(count)]
+    ]
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before, printed
 
 

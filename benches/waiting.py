@@ -34,11 +34,16 @@ with (
     tempfile.TemporaryDirectory() as folder,
     MinIO(Path(folder, "minio")) as server,
     Nginx(Path(folder, "nginx"), f"proxy_pass {server.endpoint}; proxy_set_header Host $http_host;") as front,
-    subprocess.Popen([sys.executable, "-c", BUILDER, server.location()], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as builder,
+    subprocess.Popen(
+        [sys.executable, "-c", BUILDER, server.location()], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as builder,
     ThreadPoolExecutor(WAITERS) as pool,
 ):
     assert builder.stdout is not None and builder.stdout.readline()
-    location, start = f"{server.location().replace(server.endpoint, front.endpoint)}&timeout=60s", threading.Barrier(WAITERS + 1)
+    location, start = (
+        f"{server.location().replace(server.endpoint, front.endpoint)}&timeout=60s",
+        threading.Barrier(WAITERS + 1),
+    )
 
     def wait() -> tuple[bytes, float]:
         cache = kilncache.Cache[bytes]("waiting", compat="1", store=location)
@@ -51,9 +56,13 @@ with (
     time.sleep(BUILD_SECONDS)
     builder.communicate(b"built once\n")
     values, ends = zip(*(waiter.result() for waiter in waiters), strict=True)
-    counts = collections.Counter(int(float(line) - started) for line in Path(folder, "nginx/access.log").read_text().split())
+    counts = collections.Counter(
+        int(float(line) - started) for line in Path(folder, "nginx/access.log").read_text().split()
+    )
 rates = [counts[second] for second in range(BUILD_SECONDS)]
 print(f"\n{WAITERS} waiters at MinIO, a build of {BUILD_SECONDS} s: {values.count(b'built again')} built it again")
 print(f"requests in each of the first 8 seconds: {rates[:8]}")
-print(f"then at most {max(rates[8:])}, mean {statistics.mean(rates[8:]):.0f}, last 10 s {statistics.mean(rates[-10:]):.0f}")
+print(
+    f"then at most {max(rates[8:])}, mean {statistics.mean(rates[8:]):.0f}, last 10 s {statistics.mean(rates[-10:]):.0f}"
+)
 print(f"the last waiter had the entry {max(ends) - started - BUILD_SECONDS:.1f} s after the build")

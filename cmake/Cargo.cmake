@@ -21,16 +21,35 @@ function(kiln_ask_rustc result pattern)
   set(${result} "${CMAKE_MATCH_1}" PARENT_SCOPE)
 endfunction()
 
-kiln_ask_rustc(kiln_native_libs "native-static-libs: ([^\n]*)"
-  - --color never --crate-type staticlib --print native-static-libs -o "${PROJECT_BINARY_DIR}/probe.a")
-file(REMOVE "${PROJECT_BINARY_DIR}/probe.a")
-separate_arguments(kiln_native_libs UNIX_COMMAND "${kiln_native_libs}")
-
 # Naming the target keeps sanitizer flags away from build scripts, and makes the output folder independent of the
 # user's cargo configuration.
-kiln_ask_rustc(kiln_triple "host: ([^\n]*)" --version --verbose)
+kiln_ask_rustc(kiln_host "host: ([^\n]*)" --version --verbose)
+set(kiln_triple "${kiln_host}")
+if(KILN_RUST_TARGET)
+  set(kiln_triple "${KILN_RUST_TARGET}")
+elseif(APPLE AND CMAKE_OSX_ARCHITECTURES MATCHES "^(arm64|x86_64)$")
+  string(REPLACE arm64 aarch64 kiln_triple "${CMAKE_OSX_ARCHITECTURES}-apple-darwin")
+elseif(CMAKE_CROSSCOMPILING AND CMAKE_SYSTEM_NAME STREQUAL Linux AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|x86_64)$")
+  string(REPLACE arm64 aarch64 kiln_triple "${CMAKE_SYSTEM_PROCESSOR}-unknown-linux-gnu")
+endif()
 set(kiln_cargo_dir "${KILN_CARGO_TARGET_DIR}")
 set(kiln_cargo_env "RUSTC=${KILN_RUSTC}")
+
+# Cargo then links with CMake's compiler, which also compiles the crates' C.
+if(CMAKE_CROSSCOMPILING OR NOT kiln_triple STREQUAL kiln_host)
+  string(REPLACE - _ kiln_suffix "${kiln_triple}")
+  string(TOUPPER "CARGO_TARGET_${kiln_suffix}_LINKER" kiln_linker_variable)
+  list(APPEND kiln_cargo_env
+    "${kiln_linker_variable}=${CMAKE_C_COMPILER}" "CC_${kiln_suffix}=${CMAKE_C_COMPILER}" "AR_${kiln_suffix}=${CMAKE_AR}")
+endif()
+
+kiln_ask_rustc(kiln_native_libs "native-static-libs: ([^\n]*)" - --target ${kiln_triple}
+  --color never --crate-type staticlib --print native-static-libs -o "${PROJECT_BINARY_DIR}/probe.a")
+file(REMOVE "${PROJECT_BINARY_DIR}/probe.a")
+separate_arguments(kiln_native_libs UNIX_COMMAND "${kiln_native_libs}")
+if(APPLE AND (KILN_WITH_REDIS OR KILN_WITH_S3))
+  list(APPEND kiln_native_libs "-framework Security" "-framework CoreFoundation")
+endif()
 
 if(KILN_SANITIZE)
   if(NOT KILN_SANITIZE MATCHES "^(address|thread)$")
@@ -48,9 +67,17 @@ endif()
 string(REGEX REPLACE "^dev$" debug kiln_profile_dir "${KILN_CARGO_PROFILE}")
 set(kiln_cargo_out "${kiln_cargo_dir}/${kiln_triple}/${kiln_profile_dir}")
 set(kiln_lib_dir "${PROJECT_BINARY_DIR}/lib")
-set(kiln_soname libkilncache.so.0) # as build.rs sets it
+# The versioned name is as build.rs sets it.
+set(kiln_shared libkilncache.so)
+set(kiln_soname libkilncache.so.0)
+set(kiln_install_name ${kiln_soname})
+if(APPLE)
+  set(kiln_shared libkilncache.dylib)
+  set(kiln_soname libkilncache.0.dylib)
+  set(kiln_install_name @rpath/${kiln_soname})
+endif()
 file(MAKE_DIRECTORY "${kiln_lib_dir}")
-file(CREATE_LINK ${kiln_soname} "${kiln_lib_dir}/libkilncache.so" SYMBOLIC)
+file(CREATE_LINK ${kiln_soname} "${kiln_lib_dir}/${kiln_shared}" SYMBOLIC)
 
 set(kiln_features "")
 set(kiln_copy_command "")
@@ -59,6 +86,9 @@ if(KILN_WITH_REDIS)
 endif()
 if(KILN_WITH_S3)
   string(APPEND kiln_features s3,)
+endif()
+if(KILN_POSIX)
+  string(APPEND kiln_features posix,)
 endif()
 if(KILN_BUILD_CLI)
   string(APPEND kiln_features cli,)
@@ -74,7 +104,7 @@ add_custom_target(kilncache_cargo ALL
     "${KILN_CARGO}" build --locked --no-default-features "--features=${kiln_features}"
     --profile ${KILN_CARGO_PROFILE} --target ${kiln_triple} --target-dir "${kiln_cargo_dir}"
   ${kiln_copy_command}
-  COMMAND "${CMAKE_COMMAND}" -E copy_if_different "${kiln_cargo_out}/libkilncache.so" "${kiln_lib_dir}/${kiln_soname}"
+  COMMAND "${CMAKE_COMMAND}" -E copy_if_different "${kiln_cargo_out}/${kiln_shared}" "${kiln_lib_dir}/${kiln_soname}"
   COMMAND "${CMAKE_COMMAND}" -E copy_if_different "${kiln_cargo_out}/libkilncache.a" "${kiln_lib_dir}/libkilncache.a"
   BYPRODUCTS "${kiln_lib_dir}/${kiln_soname}" "${kiln_lib_dir}/libkilncache.a" ${kiln_command}
   WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"

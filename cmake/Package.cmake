@@ -6,6 +6,12 @@ include(GNUInstallDirs)
 # For a plugin that embeds the static library. It must not export it, or two such plugins would bind to each other's
 # copy; and dlclose must leave it mapped, because thread-exit handlers point into it.
 set(kiln_static_linker_flags "--exclude-libs,libkilncache.a,-z,nodelete")
+set(kiln_static_library -l:libkilncache.a)
+if(APPLE)
+  # Its symbols bind within each image, and an image that has thread-locals is never unloaded.
+  set(kiln_static_linker_flags -dead_strip)
+  set(kiln_static_library "\${libdir}/libkilncache.a")
+endif()
 set(kiln_link_options "")
 if(KILN_SANITIZE)
   set(kiln_link_options -fsanitize=${KILN_SANITIZE})
@@ -42,7 +48,7 @@ function(kiln_pkg_config name)
 endfunction()
 kiln_pkg_config(kilncache LIBS -lkilncache PRIVATE ${kiln_native_libs})
 # With both libraries in one folder, -lkilncache means the shared one even under `pkg-config --static`.
-kiln_pkg_config(kilncache-static LIBS -l:libkilncache.a -Wl,${kiln_static_linker_flags} ${kiln_native_libs})
+kiln_pkg_config(kilncache-static LIBS ${kiln_static_library} -Wl,${kiln_static_linker_flags} ${kiln_native_libs})
 
 install(PROGRAMS "${kiln_lib_dir}/${kiln_soname}" TYPE LIB COMPONENT kilncache_runtime)
 if(KILN_BUILD_CLI AND KILN_BUILD_PYTHON AND SKBUILD)
@@ -53,7 +59,7 @@ elseif(KILN_BUILD_CLI)
 endif()
 install(FILES LICENSE-APACHE LICENSE-MIT ${KILN_NOTICES}
   DESTINATION "${CMAKE_INSTALL_DATAROOTDIR}/licenses/kilncache" COMPONENT kilncache_runtime)
-install(FILES "${kiln_lib_dir}/libkilncache.so" "${kiln_lib_dir}/libkilncache.a"
+install(FILES "${kiln_lib_dir}/${kiln_shared}" "${kiln_lib_dir}/libkilncache.a"
   TYPE LIB COMPONENT kilncache_development)
 install(DIRECTORY include/ TYPE INCLUDE COMPONENT kilncache_development)
 install(FILES

@@ -10,8 +10,12 @@ add_library(kilncache_pjrt MODULE client.cpp compiler.cpp inner.cpp options.cpp 
             refusal.cpp tally.cpp)
 target_compile_features(kilncache_pjrt PRIVATE cxx_std_17)
 target_link_libraries(kilncache_pjrt PRIVATE kiln_pjrt_header kilncache::static ${CMAKE_DL_LIBS})
-target_link_options(kilncache_pjrt PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map"
-                    LINKER:--gc-sections LINKER:-Bsymbolic)
+if(APPLE)
+  target_link_options(kilncache_pjrt PRIVATE LINKER:-exported_symbol,_GetPjrtApi)
+else()
+  target_link_options(kilncache_pjrt PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map"
+                      LINKER:--gc-sections LINKER:-Bsymbolic)
+endif()
 set_target_properties(kilncache_pjrt PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${kiln_lib_dir}")
 install(TARGETS kilncache_pjrt LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}" COMPONENT kilncache_runtime)
 

@@ -1,22 +1,34 @@
 # Builds the extension kilncache._native, and leaves an importable package in the build folder's site/.
 
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
-nanobind_add_module(kilncache_python NB_DOMAIN kilncache NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+# The stable ABI is for a wheel that asks for it, with wheel.py-api=cp312. FREE_THREADED means nothing to other Pythons.
+if(SKBUILD_SABI_COMPONENT)
+  set(abi STABLE_ABI)
+endif()
+nanobind_add_module(kilncache_python NB_DOMAIN kilncache NOMINSIZE NB_SUPPRESS_WARNINGS FREE_THREADED ${abi} ${sources})
+if(CMAKE_CROSSCOMPILING AND NOT abi)
+  # The interpreter that was found would name its own machine.
+  set_target_properties(kilncache_python PROPERTIES SUFFIX .so)
+endif()
 target_link_libraries(kilncache_python PRIVATE kilncache::kilncache)
-target_compile_options(kilncache_python PRIVATE -fno-plt)
-# RPATH, because RUNPATH would hide the interpreter's own. In a conda environment the system's older libstdc++ would
-# then be loaded, and a later `import torch` would fail.
-target_link_options(kilncache_python PRIVATE LINKER:--disable-new-dtags)
+set(origin @loader_path)
+if(NOT APPLE)
+  set(origin $ORIGIN)
+  target_compile_options(kilncache_python PRIVATE -fno-plt)
+  # RPATH, because RUNPATH would hide the interpreter's own. In a conda environment the system's older libstdc++ would
+  # then be loaded, and a later `import torch` would fail.
+  target_link_options(kilncache_python PRIVATE LINKER:--disable-new-dtags)
+endif()
 set(package "${PROJECT_BINARY_DIR}/site/kilncache")
 set_target_properties(kilncache_python PROPERTIES
   OUTPUT_NAME _native
   LIBRARY_OUTPUT_DIRECTORY "${package}"
-  INSTALL_RPATH "$ORIGIN/lib")
+  INSTALL_RPATH "${origin}/lib")
 
 if(SKBUILD)
   # The package's folder is the prefix of the library, its headers and its CMake config: see pyproject.toml.

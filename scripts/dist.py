@@ -1,7 +1,8 @@
-"""Builds a release: a relocatable archive and a wheel, around one cargo build. Run it through `make dist`."""
+"""Builds a release for one kind of machine, around one cargo build: an archive and wheels. Run it through `make dist`."""
 
 import argparse
 import json
+import os
 import platform
 import subprocess
 import sys
@@ -13,8 +14,8 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 
 
-def run(*command: str | Path) -> None:
-    subprocess.run(command, cwd=ROOT, check=True)
+def run(*command: str | Path, **variables: str) -> None:
+    subprocess.run(command, cwd=ROOT, check=True, env=os.environ | variables)
 
 
 def output(*command: str) -> str:
@@ -51,19 +52,40 @@ def owned_by_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
     return member
 
 
+def build_portable_wheel(python: Path, arch: str, settings: list[str], scratch: Path, out: Path) -> None:
+    """`python` is this machine's environment. The one beside it has the headers of the wheel's machine."""
+    (headers,) = Path(f"{python}-{arch}" if arch != platform.machine() else python).glob("include/python3*/Python.h")
+    settings = [*settings, f"-Ccmake.define.Python_INCLUDE_DIR={headers.parent}"]
+    if headers.parent.name == "python3.12":
+        settings += ["-Cwheel.py-api=cp312", f"-Ccmake.define.Python_SABI_INCLUDE_DIR={headers.parent}"]
+    built = Path(tempfile.mkdtemp(dir=scratch))
+    pip: list[str | Path] = [python / "bin/python", "-m", "pip", "--disable-pip-version-check"]
+    run(*pip, "wheel", "--no-deps", "--wheel-dir", built, *settings, ".", _PYTHON_HOST_PLATFORM=f"linux-{arch}")
+    # It refuses a wheel that needs more than that platform has.
+    run("auditwheel", "repair", "--plat", f"manylinux_2_28_{arch}", "--only-plat", "--wheel-dir", out, *built.iterdir())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--cargo-dir", type=Path, required=True)
     parser.add_argument("--xla-dir", type=Path, required=True)
     parser.add_argument("--profile", choices=["release", "dev"], required=True)
+    parser.add_argument("--arch", default=platform.machine())
+    parser.add_argument(
+        "--tools", help="for manylinux; without them, the release needs this machine's system and Python"
+    )
+    parser.add_argument("pythons", type=Path, nargs="*", help="with --tools, an environment for each wheel")
     arguments = parser.parse_args()
+    if arguments.tools:
+        os.environ["CMAKE_TOOLCHAIN_FILE"] = str(ROOT / "cmake/manylinux.cmake")
+        os.environ |= {"KILN_CROSS_TOOLS": arguments.tools, "KILN_CROSS_ARCH": arguments.arch}
     out = arguments.out.resolve()
     out.mkdir(parents=True, exist_ok=True)
 
     crates = linked_crates()
     (version,) = (crate["version"] for crate in crates.values() if crate["name"] == "kilncache")
-    name = f"kilncache-{version}-linux-{platform.machine()}"
+    name = f"kilncache-{version}-linux-{arguments.arch}"
 
     with tempfile.TemporaryDirectory(prefix="kilncache-dist-") as scratch:
         build, prefix, third_party = (Path(scratch, part) for part in ("build", name, "THIRD-PARTY"))
@@ -84,7 +106,10 @@ def main() -> None:
 
         settings = [f"-Ccmake.define.{each}" for each in options]
         settings.append(f"-Ccmake.build-type={'Release' if arguments.profile == 'release' else 'None'}")
-        run(sys.executable, "-m", "build", "--wheel", "--outdir", out, *settings)
+        if not arguments.tools:
+            run(sys.executable, "-m", "build", "--wheel", "--outdir", out, *settings)
+        for python in arguments.pythons:
+            build_portable_wheel(python, arguments.arch, settings, Path(scratch), out)
 
 
 if __name__ == "__main__":

@@ -35,7 +35,8 @@ tidy() {
 check() {
   local failed=()
   cargo fmt --all --check || failed+=(rustfmt)
-  cargo clippy --locked --all-targets --all-features -- -D warnings || failed+=(clippy)
+  cargo clippy --locked --all-targets -- -D warnings || failed+=(clippy)
+  cargo clippy --locked --features posix -- -D warnings || failed+=(clippy-posix)
   python scripts/layers.py src || failed+=(layers)
   clang-format --dry-run --Werror "${c_family[@]}" || failed+=(clang-format)
   tidy "$1" "$2" || failed+=(clang-tidy)

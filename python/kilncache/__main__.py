@@ -1,12 +1,14 @@
 """Tells where the library, its headers and the PJRT plugin in this package are."""
 
 import argparse
+import sys
 from pathlib import Path
 
+_LIBRARY = "libkilncache.0.dylib" if sys.platform == "darwin" else "libkilncache.so.0"
 _FOLDERS = {
     "--cmake-dir": ("lib/cmake/kilncache", "the folder to pass to CMake as kilncache_DIR"),
     "--include-dir": ("include", "the folder of the headers"),
-    "--library": ("lib/libkilncache.so.0", "the path of the shared library"),
+    "--library": (f"lib/{_LIBRARY}", "the path of the shared library"),
     "--pjrt-plugin": ("lib/libkilncache_pjrt.so", "the path of the PJRT plugin that wraps $KILN_PJRT_PLUGIN"),
 }
 

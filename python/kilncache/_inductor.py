@@ -45,7 +45,9 @@ def _require(module: str) -> None:
 
 def _open(location: Store | Location | None) -> Cache[bytes]:
     torch = importlib.import_module("torch")
-    return _entries.open("torch", f"torch {torch.__version__} {torch.version.git_version} {host()} {compat_cpu()}", location)
+    return _entries.open(
+        "torch", f"torch {torch.__version__} {torch.version.git_version} {host()} {compat_cpu()}", location
+    )
 
 
 @functools.cache

@@ -91,7 +91,10 @@ def install(entries: Entries) -> None:
             return str(target)
 
         entries.get_or_build(
-            _key(command, target), lambda data: _libraries.install(data, target), run, lambda path: Path(path).read_bytes()
+            _key(command, target),
+            lambda data: _libraries.install(data, target),
+            run,
+            lambda path: Path(path).read_bytes(),
         )
 
     def cached(builder: Any) -> Any:

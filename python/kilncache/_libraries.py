@@ -39,7 +39,9 @@ class Places:
         self._folders = {name: os.path.abspath(folder) for name, folder in named.items()}
         self._names = {folder: name for name, folder in reversed(self._folders.items())}
         longest_first = sorted(self._names, key=len, reverse=True)
-        self._pattern = re.compile(rf"(?:^|(?<=[\s'\"=,:])|(?<=-[IL]))({'|'.join(map(re.escape, longest_first))})(?![^/\s'\",:])")
+        self._pattern = re.compile(
+            rf"(?:^|(?<=[\s'\"=,:])|(?<=-[IL]))({'|'.join(map(re.escape, longest_first))})(?![^/\s'\",:])"
+        )
 
     def portable(self, text: str) -> str:
         return self._pattern.sub(lambda found: self._names[found[1]], text)

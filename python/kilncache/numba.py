@@ -120,7 +120,10 @@ def _load(call: Call) -> Any:
 
     claims = _claims.setdefault(cache, {})
     # Numba links a function as it was compiled, with the globals of that time, which the key does not describe.
-    if any(reach.has(each) and each is not fn and states != {_state_of(each)} for each, states in list(_compiled_as.items())):
+    if any(
+        reach.has(each) and each is not fn and states != {_state_of(each)}
+        for each, states in list(_compiled_as.items())
+    ):
         claims[sig] = None
         return None
     # Of two functions that call each other, a peer may hold the one and wait for the other.

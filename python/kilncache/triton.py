@@ -62,7 +62,9 @@ def _key(kernel: str, tritons_key: str, arguments: dict[str, Any]) -> dict[str, 
     return {
         "kernel": kernel,
         "signature": {str(name): str(kind) for name, kind in getattr(source, "signature", {}).items()},
-        "constants": {str(at): value for at, value in getattr(source, "constants", {}).items() if type(value) in SCALARS},
+        "constants": {
+            str(at): value for at, value in getattr(source, "constants", {}).items() if type(value) in SCALARS
+        },
         "options": {name: value for name, value in (arguments["options"] or {}).items() if type(value) in (bool, int)},
         "only_binary": _triton().knobs.compilation.store_binary_only,
         "key": tritons_key,

@@ -30,6 +30,7 @@ class Task {
   static kiln_status hand_to(nb::handle spawn, Task task) {
     const nb::object object = nb::cast(std::move(task));
     const kiln_status status = Call::back(Call::Errors::kToLibrary, [&] { invoke(spawn, object); });
+    const nb::ft_object_guard guard(object);
     return status == KILN_OK || std::exchange(nb::cast<Task&>(object).task_, nullptr) == nullptr ? KILN_OK : status;
   }
 

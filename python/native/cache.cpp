@@ -1,5 +1,6 @@
 // The handles behind kilncache.Cache. Builders run in Python, between `acquire` and `publish`, above no native frame.
 
+#include <atomic>
 #include <vector>
 
 #include "background.hpp"
@@ -43,7 +44,7 @@ struct Cache {
 
   Values values;
   kiln_cache* handle = nullptr;
-  bool has_store = false;
+  std::atomic<bool> has_store = false;
 };
 
 // A handle that may call back into its cache's `Values`, and so keeps the cache alive.
@@ -293,8 +294,8 @@ Ticket& still_open(Ticket& ticket) {
 }
 
 nb::object publish(Ticket& ticket, nb::handle value) {
-  Held* held = nb::cast<Cache&>(still_open(ticket).cache).values.held.hold(value);
-  kiln_ticket* handle = ticket.take();
+  kiln_ticket* handle = still_open(ticket).take();
+  Held* held = nb::cast<Cache&>(ticket.cache).values.held.hold(value);
   Call call;
   Ref ref;
   call.finish(call.without_gil([&] { return kiln_ticket_publish(handle, held, &ref); }));
@@ -319,13 +320,16 @@ void bind_cache(nb::module_& module) {
       .def("clear", [](Owner& owner) { kiln_owner_clear(owner.handle); }, "Drops the owner's entries.");
 
   nb::class_<Ticket>(module, "Ticket", collectable<Ticket>())
-      .def("publish", publish, any)
-      .def("fail", fail)
-      .def("abandon", &Ticket::close)
-      .def("adopt", [](Ticket& ticket) { kiln_ticket_adopt(still_open(ticket).handle); })
-      .def("set_cost", [](Ticket& ticket, uint64_t ns) { kiln_ticket_set_cost(still_open(ticket).handle, ns); });
+      .def("publish", publish, any, nb::lock_self())
+      .def("fail", fail, nb::lock_self())
+      .def("abandon", &Ticket::close, nb::lock_self())
+      .def(
+          "adopt", [](Ticket& ticket) { kiln_ticket_adopt(still_open(ticket).handle); }, nb::lock_self())
+      .def(
+          "set_cost", [](Ticket& ticket, uint64_t ns) { kiln_ticket_set_cost(still_open(ticket).handle, ns); },
+          nb::lock_self());
 
-  nb::class_<Task>(module, "Task").def("__call__", &Task::run);
+  nb::class_<Task>(module, "Task").def("__call__", &Task::run, nb::lock_self());
 
   nb::class_<Watch>(module, "Watch").def(nb::init<nb::tuple>()).def("holds", &Watch::holds);
 

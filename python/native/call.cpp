@@ -10,7 +10,7 @@ namespace {
 // Unlike python_error::what, this formats no traceback.
 std::string describe(const nb::python_error& error) {
   const nb::object text = nb::steal(or_park([&] { return PyObject_Repr(error.value().ptr()); }));
-  const char* utf8 = text.is_valid() ? PyUnicode_AsUTF8(text.ptr()) : nullptr;
+  const char* utf8 = text.is_valid() ? PyUnicode_AsUTF8AndSize(text.ptr(), nullptr) : nullptr;
   PyErr_Clear();
   return utf8 != nullptr ? utf8 : "an exception that cannot be printed";
 }

@@ -2,13 +2,16 @@
 
 #pragma once
 
-#include <cxxabi.h>
 #include <kilncache.h>
 #include <nanobind/nanobind.h>
 #include <unistd.h>
 
 #include <optional>
 #include <utility>
+
+#ifdef __GLIBCXX__
+#include <cxxabi.h>
+#endif
 
 namespace kiln::python {
 
@@ -19,11 +22,15 @@ namespace nb = nanobind;
 // does in 3.14. Wrap whatever may take the GIL or run Python code, with no Python object owned inside `body`.
 template <typename Body>
 auto or_park(Body&& body) -> decltype(body()) {
+#ifdef __GLIBCXX__
   try {
     return body();
   } catch (abi::__forced_unwind&) {
     for (;;) pause();
   }
+#else
+  return body();  // Only glibc unwinds there.
+#endif
 }
 
 // Takes a new reference from the Python C API, or throws its error.
@@ -39,6 +46,15 @@ nb::object invoke(nb::handle function, const Handles&... arguments) {
 
 // The extension as it was first imported. A later import gets the same classes and functions.
 nb::handle first_module();
+
+// Stands in for the GIL where there is none: it too is let go while the thread blocks. Elsewhere it does nothing.
+class Exclusive {
+#ifdef Py_GIL_DISABLED
+  nb::ft_object_guard guard_{first_module()};
+#endif
+ public:
+  Exclusive() {}  // NOLINT(modernize-use-equals-default): a variable of it would count as unused.
+};
 
 // The class of exception for a failure.
 nb::object exception_for(kiln_status status);

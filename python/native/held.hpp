@@ -6,7 +6,8 @@
 
 namespace kiln::python {
 
-// A node of a circular list, which the GIL guards. The library sees only the node's address. The head holds no object.
+// A node of a circular list, which the GIL or `Exclusive` guards. The library sees only the node's address. The head
+// holds no object.
 class Held {
  public:
   Held() = default;
@@ -17,6 +18,7 @@ class Held {
   Held* hold(nb::handle object) {
     auto* node = new Held;
     node->object_ = object.inc_ref().ptr();
+    const Exclusive exclusive;
     node->previous_ = this;
     node->next_ = next_;
     next_->previous_ = node;
@@ -31,8 +33,11 @@ class Held {
     Call::back(Call::Errors::kUnraisable, [&] {
       auto* node = static_cast<Held*>(held);
       PyObject* object = node->object_;
-      node->previous_->next_ = node->next_;
-      node->next_->previous_ = node->previous_;
+      {
+        const Exclusive exclusive;
+        node->previous_->next_ = node->next_;
+        node->next_->previous_ = node->previous_;
+      }
       delete node;
       Py_DECREF(object);  // Last, because it may run any code.
     });

@@ -17,16 +17,16 @@ namespace {
 
 std::vector<KeyAdder> adders;
 
-// The builder of the last small key, so that the next allocates nothing. The GIL guards it.
-kiln_key* spare_builder = nullptr;
+// The builder of this thread's last small key, so that the next allocates nothing.
+thread_local KeyBuilder spare_builder{nullptr, kiln_key_free};
 
 void recycle(kiln_key* builder) {
   kiln_key_reset(builder);
-  if (kiln_key* const other = std::exchange(spare_builder, builder)) kiln_key_free(other);
+  spare_builder.reset(builder);
 }
 
 KeyBuilder new_builder() {
-  kiln_key* builder = std::exchange(spare_builder, nullptr);
+  kiln_key* builder = spare_builder.release();
   if (builder == nullptr) check(kiln_key_new(&builder));
   return {builder, kiln_key_free};
 }
@@ -112,10 +112,10 @@ class Writer {
     } else if (PyLong_CheckExact(raw)) {
       return add_integer(name, raw);
     } else if (PyFloat_CheckExact(raw)) {
-      check(kiln_key_add_float(key_, name, PyFloat_AS_DOUBLE(raw)));
+      check(kiln_key_add_float(key_, name, PyFloat_AsDouble(raw)));
     } else if (PyBytes_CheckExact(raw)) {
-      size = static_cast<size_t>(PyBytes_GET_SIZE(raw));
-      check(kiln_key_add_bytes(key_, name, PyBytes_AS_STRING(raw), size));
+      size = static_cast<size_t>(PyBytes_Size(raw));
+      check(kiln_key_add_bytes(key_, name, PyBytes_AsString(raw), size));
     } else if (const char* text = utf8(object, size)) {
       check(kiln_key_add_string(key_, name, text, size));
     } else {
@@ -162,7 +162,7 @@ class Writer {
       const nb::handle item = items[index];
       kiln_key_reset(builder.get());
       Writer(builder.get(), forms_, Refuse::kNone)
-          .add({&path, "<key>", 0}, PyDict_CheckExact(form.object.ptr()) ? PyTuple_GET_ITEM(item.ptr(), 0) : item);
+          .add({&path, "<key>", 0}, PyDict_CheckExact(form.object.ptr()) ? PyTuple_GetItem(item.ptr(), 0) : item);
       ranks.emplace_back(bytes_of(builder).first, index);
     }
     std::sort(ranks.begin(), ranks.end());
@@ -178,7 +178,8 @@ class Writer {
       add({&path, nb::borrow<nb::str>(form.tag).c_str(), 0}, nb::object(form.content));
       return;
     }
-    const bool is_hashable = Py_TYPE(object.ptr())->tp_hash != PyObject_HashNotImplemented;
+    const bool is_hashable =
+        PyType_GetSlot(Py_TYPE(object.ptr()), Py_tp_hash) != reinterpret_cast<void*>(PyObject_HashNotImplemented);
     if (refuse_ == Refuse::kAll || (refuse_ == Refuse::kUnhashable && !is_hashable)) {
       invoke(key_helper("refuse"), decode(path.text().c_str()), object);
     }
@@ -222,8 +223,8 @@ void add_key_type(KeyAdder adder) { adders.push_back(adder); }
 
 Key::Key(nb::handle object, Held& keeper, bool for_store) {
   if (PyBytes_CheckExact(object.ptr())) {
-    data = PyBytes_AS_STRING(object.ptr());
-    size = static_cast<size_t>(PyBytes_GET_SIZE(object.ptr()));
+    data = PyBytes_AsString(object.ptr());
+    size = static_cast<size_t>(PyBytes_Size(object.ptr()));
     return;
   }
   if (nb::isinstance<BuiltKey>(object) && nb::inst_ready(object)) {

@@ -64,7 +64,7 @@ size_t Forms::least_size(nb::handle object, size_t depth, Sizes& sizes) {
   if (object.is_none() || PyBool_Check(raw)) return 1;
   if (PyLong_CheckExact(raw)) return 2;
   if (PyFloat_CheckExact(raw)) return 1 + sizeof(double);
-  if (PyBytes_CheckExact(raw)) return 2 + static_cast<size_t>(PyBytes_GET_SIZE(raw));
+  if (PyBytes_CheckExact(raw)) return 2 + static_cast<size_t>(PyBytes_Size(raw));
   if (utf8(object, size) != nullptr) return 2 + size;
   if (const auto known = sizes.find(raw); known != sizes.end()) return known->second.second;
 

@@ -99,8 +99,8 @@ void bind_tensor(nb::module_& module) {
            "address"_a, "device"_a, "dtype"_a, "shape"_a, "strides"_a, nb::kw_only(), "version"_a.none(), "storage"_a,
            "flags"_a = 0);
   nb::class_<Fingerprint>(module, "Fingerprint", "A list of TensorState at one moment. False if the list was empty.")
-      .def(nb::init<const nb::list&>(), "states"_a)
-      .def("matches", &Fingerprint::matches, "states"_a, "Whether these are the same states, in the same order.")
+      .def(nb::init<const nb::list&>(), "states"_a.lock())
+      .def("matches", &Fingerprint::matches, "states"_a.lock(), "Whether these are the same states, in the same order.")
       .def("__bool__", [](const Fingerprint& self) { return !kiln_fingerprint_is_empty(self.handle); });
   add_key_type(add_state);
 }

@@ -6,6 +6,7 @@ namespace kiln::python {
 namespace {
 
 bool has_items(PyObject* dict, PyObject* expected) {
+  const nb::ft_object_guard guard(dict);
   if (2 * PyDict_Size(dict) != PyTuple_Size(expected)) return false;
   PyObject* key = nullptr;
   PyObject* value = nullptr;
@@ -16,6 +17,7 @@ bool has_items(PyObject* dict, PyObject* expected) {
 }
 
 bool has_list_items(PyObject* list, PyObject* expected) {
+  const nb::ft_object_guard guard(list);
   const Py_ssize_t size = PyTuple_Size(expected);
   if (PyList_Size(list) != size) return false;
   for (Py_ssize_t at = 0; at < size; ++at) {
@@ -63,7 +65,8 @@ bool is_plain(nb::handle value, int depth) {
   PyObject* const raw = value.ptr();
   if (PyTuple_CheckExact(raw)) {
     bool are_all_plain = depth < kDeepest;
-    for (const nb::handle item : nb::borrow<nb::tuple>(value)) are_all_plain = are_all_plain && is_plain(item, depth + 1);
+    for (const nb::handle item : nb::borrow<nb::tuple>(value))
+      are_all_plain = are_all_plain && is_plain(item, depth + 1);
     return are_all_plain;
   }
   return PyLong_CheckExact(raw) || PyUnicode_CheckExact(raw) || PyFloat_CheckExact(raw) || value.is_none() ||

@@ -12,6 +12,7 @@ struct KeyObject {
   CallKey call;
   std::shared_ptr<WeakOwner> owner;
   Held* packed = nullptr;
+  std::vector<PyObject*> items{};
 };
 
 kiln_status compare_keys(void* /*held*/, const void* a, const void* b, bool* same) {
@@ -24,7 +25,9 @@ kiln_status clone_key(void* held, const void* object, void** copy) {
   return Call::back(Call::Errors::kToCaller, [&] {
     const auto& key = *static_cast<const KeyObject*>(object);
     const nb::object packed = key.call.pack();
-    *copy = new KeyObject{CallKey::unpack(packed), key.owner, static_cast<Held*>(held)->hold(packed)};
+    auto* const own = new KeyObject{{}, key.owner, static_cast<Held*>(held)->hold(packed), items_of(packed)};
+    own->call = CallKey::unpack(own->items);
+    *copy = own;
   });
 }
 
@@ -140,10 +143,14 @@ nb::object WeakrefLruCache::call(PyObject* const* args, size_t num_positional, P
   nb::object value = lookup.probe();
   if (!value.is_valid()) value = lookup.acquire(ticket);
   if (value.is_valid()) {
+    const Exclusive exclusive;
     ++hits_;
     return value;
   }
-  ++misses_;
+  {
+    const Exclusive exclusive;
+    ++misses_;
+  }
   value = build(args, num_positional, names);
   lookup.publish(std::move(ticket), held_.hold(value));
   return value;
@@ -164,6 +171,7 @@ WeakrefLruCache::Info WeakrefLruCache::info() const {
   kiln_stats stats{};
   stats.struct_size = sizeof stats;
   check(kiln_cache_stats(cache_.get(), &stats));
+  const Exclusive exclusive;
   return {hits_, misses_, maxsize_, stats.entries};
 }
 
@@ -180,17 +188,20 @@ nb::list WeakrefLruCache::keys() const {
 }
 
 void WeakrefLruCache::clear() {
-  hits_ = misses_ = 0;
+  {
+    const Exclusive exclusive;
+    hits_ = misses_ = 0;
+  }
   check(kiln_cache_clear(cache_.get(), KILN_CLEAR_MEMORY));
 }
 
 void WeakrefLruCache::evict(PyObject* key) {
   const size_t count = owners_.num_keys();
-  if (count != 1 && (!PyTuple_Check(key) || static_cast<size_t>(PyTuple_GET_SIZE(key)) != count)) {
+  if (count != 1 && (!PyTuple_Check(key) || static_cast<size_t>(PyTuple_Size(key)) != count)) {
     PyErr_Format(PyExc_TypeError, "evict_weakref takes a tuple of %zu weak keys, as num_weakrefs says", count);
     throw nb::python_error();
   }
-  if (const auto owner = owners_.find(count == 1 ? &key : PySequence_Fast_ITEMS(key))) owner->retire();
+  if (const auto owner = owners_.find(count == 1 ? &key : items_of(key).data())) owner->retire();
 }
 
 int WeakrefLruCache::traverse(visitproc visit, void* arg) const {

@@ -7,10 +7,17 @@
 namespace kiln::python {
 
 inline size_t count_keywords(PyObject* names) {
-  return names == nullptr ? 0 : static_cast<size_t>(PyTuple_GET_SIZE(names));
+  return names == nullptr ? 0 : static_cast<size_t>(PyTuple_Size(names));
 }
 
-// Borrows the arguments as vectorcall lays them out, so that a hit copies nothing. Needs the GIL.
+// Borrowed. The stable ABI hides a tuple's own array.
+inline std::vector<PyObject*> items_of(nb::handle tuple) {
+  std::vector<PyObject*> items;
+  for (const nb::handle item : nb::borrow<nb::tuple>(tuple)) items.push_back(item.ptr());
+  return items;
+}
+
+// Borrows the arguments as vectorcall lays them out, so that a hit copies nothing.
 struct CallKey {
   PyObject* context = nullptr;
   // The positional arguments, and then a value for each of `names`.
@@ -20,7 +27,7 @@ struct CallKey {
   PyObject* names = nullptr;
 
   size_t num_keywords() const { return count_keywords(names); }
-  PyObject* name(size_t i) const { return PyTuple_GET_ITEM(names, static_cast<Py_ssize_t>(i)); }
+  PyObject* name(size_t i) const { return PyTuple_GetItem(names, static_cast<Py_ssize_t>(i)); }
   PyObject* keyword(size_t i) const { return values[num_positional + i]; }
 
   uint64_t hash() const {
@@ -60,11 +67,10 @@ struct CallKey {
     return nb::tuple(items);
   }
 
-  // Borrows from the result of `pack`.
-  static CallKey unpack(nb::handle packed) {
-    PyObject* const* items = PySequence_Fast_ITEMS(packed.ptr());
-    CallKey key{items[0], items + 2, 0, items[1] == Py_None ? nullptr : items[1]};
-    key.num_positional = static_cast<size_t>(PyTuple_GET_SIZE(packed.ptr())) - 2 - key.num_keywords();
+  // Borrows from the items of what `pack` returned.
+  static CallKey unpack(const std::vector<PyObject*>& items) {
+    CallKey key{items[0], items.data() + 2, 0, items[1] == Py_None ? nullptr : items[1]};
+    key.num_positional = items.size() - 2 - key.num_keywords();
     return key;
   }
 

@@ -25,11 +25,11 @@ nb::object retire_on_death(const std::shared_ptr<WeakOwner>& owner) {
 
 // None if it has died.
 nb::object referent(nb::handle ref) {
-#if PY_VERSION_HEX >= 0x030D0000
+#if PY_VERSION_HEX >= 0x030D0000 && !defined(Py_LIMITED_API)
   PyObject* object = nullptr;
   return PyWeakref_GetRef(ref.ptr(), &object) == 1 ? nb::steal(object) : nb::none();
 #else
-  return nb::borrow(PyWeakref_GET_OBJECT(ref.ptr()));
+  return nb::borrow(PyWeakref_GetObject(ref.ptr()));
 #endif
 }
 
@@ -46,6 +46,7 @@ void WeakOwner::retire() {
 }
 
 void WeakOwner::leave_table() {
+  const Exclusive exclusive;
   if (table_ == nullptr) return;
   WeakOwner** link = &table_->chains_[table_->index(hash_)];
   while (*link != this) link = &(*link)->next_;
@@ -55,13 +56,17 @@ void WeakOwner::leave_table() {
 
 bool WeakOwner::matches(PyObject* const* keys, size_t count) const {
   for (size_t i = 0; i < count; ++i) {
-    const nb::object kept = referent(count == 1 ? refs_.ptr() : PyTuple_GET_ITEM(refs_.ptr(), i));
+    const nb::object kept =
+        referent(count == 1 ? refs_.ptr() : PyTuple_GetItem(refs_.ptr(), static_cast<Py_ssize_t>(i)));
     if (kept.is_none() || !are_equal(keys[i], kept.ptr())) return false;
+    // An equal key that cannot be referred to weakly is refused, as it would be on a miss.
+    if (!kept.is(keys[i])) own(PyWeakref_NewRef(keys[i], nullptr));
   }
   return !is_retired();
 }
 
 WeakOwners::~WeakOwners() {
+  const Exclusive exclusive;
   for (WeakOwner* owner : chains_) {
     for (; owner != nullptr; owner = owner->next_) owner->table_ = nullptr;
   }
@@ -83,10 +88,6 @@ void WeakOwners::grow() {
 uint64_t WeakOwners::hash(PyObject* const* keys) const {
   uint64_t hash = 0;
   for (size_t i = 0; i < num_keys_; ++i) {
-    if (!PyType_SUPPORTS_WEAKREFS(Py_TYPE(keys[i]))) {
-      PyErr_Format(PyExc_TypeError, "cannot create weak reference to '%s' object", Py_TYPE(keys[i])->tp_name);
-      throw nb::python_error();
-    }
     hash = combine(hash, hash_of(keys[i]));
   }
   return hash;
@@ -98,11 +99,12 @@ std::shared_ptr<WeakOwner> WeakOwners::find(PyObject* const* keys, uint64_t hash
   const uint64_t last_at_start = last_number_;
   size_t newcomers = 0;
   for (WeakOwner* next = chains_[index(hash)]; next != nullptr && newcomers < kMostNewcomers;) {
-    if (next->hash_ != hash || next->number_ <= after) {
+    // Without a GIL, another thread may be waiting to destroy it.
+    auto candidate = next->hash_ == hash && next->number_ > after ? next->weak_from_this().lock() : nullptr;
+    if (candidate == nullptr) {
       next = next->next_;
       continue;
     }
-    auto candidate = next->shared_from_this();
     if (candidate->matches(keys, num_keys_)) return candidate;
     after = candidate->number_;
     if (after > last_at_start) ++newcomers;
@@ -112,10 +114,15 @@ std::shared_ptr<WeakOwner> WeakOwners::find(PyObject* const* keys, uint64_t hash
   return nullptr;
 }
 
-std::shared_ptr<WeakOwner> WeakOwners::find(PyObject* const* keys) const { return find(keys, hash(keys), 0); }
+std::shared_ptr<WeakOwner> WeakOwners::find(PyObject* const* keys) const {
+  const uint64_t hash = this->hash(keys);
+  const Exclusive exclusive;
+  return find(keys, hash, 0);
+}
 
 std::shared_ptr<WeakOwner> WeakOwners::find_or_add(kiln_cache* cache, PyObject* const* keys) {
   const uint64_t hash = this->hash(keys);
+  const Exclusive exclusive;
   if (auto found = find(keys, hash, 0)) return found;
   const uint64_t searched = last_number_;
 
@@ -123,7 +130,7 @@ std::shared_ptr<WeakOwner> WeakOwners::find_or_add(kiln_cache* cache, PyObject* 
   check(kiln_owner_new(cache, 0, &owner->handle_));
   const nb::object callback = retire_on_death(owner);
   nb::list refs;
-  for (size_t i = 0; i < num_keys_; ++i) refs.append(nb::weakref(keys[i], callback));
+  for (size_t i = 0; i < num_keys_; ++i) refs.append(own(PyWeakref_NewRef(keys[i], callback.ptr())));
   owner->refs_ = num_keys_ == 1 ? nb::object(refs[0]) : nb::tuple(refs);
   // Making those objects may have run the collector, and with it other threads.
   if (auto found = find(keys, hash, searched)) return found;

@@ -1,4 +1,5 @@
-// Gives each set of equal weak keys one kiln_owner, and clears it when a key dies. All of it needs the GIL.
+// Gives each set of equal weak keys one kiln_owner, and clears it when a key dies. The GIL or `Exclusive` guards the
+// table.
 //
 // This table holds no results: those are in the library's cache. It cannot be that cache too. Its members are never
 // evicted or built, and must go as soon as their last entry does. A key must also be found by its address once it has
@@ -51,7 +52,10 @@ class WeakOwner : public std::enable_shared_from_this<WeakOwner> {
 
   // Drops its entries, and is never found again. The handle stays valid, since a waiting thread may be using it.
   void retire();
-  bool is_retired() const { return table_ == nullptr; }
+  bool is_retired() const {
+    const Exclusive exclusive;
+    return table_ == nullptr;
+  }
 
  private:
   friend class WeakOwners;

@@ -80,7 +80,7 @@ void deallocate(PyObject* self) {
   PyObject_GC_UnTrack(self);
   if (object_of(self).weak_references != nullptr) PyObject_ClearWeakRefs(self);
   delete object_of(self).cache;
-  type->tp_free(self);
+  PyObject_GC_Del(self);
   Py_DECREF(type);
 }
 

@@ -56,7 +56,13 @@ def test_the_budget_removes_only_folders_that_nobody_holds(tmp_path, scratch):
 
 @pytest.mark.parametrize(
     ("names", "compression"),
-    [(["../escaped"], 0), (["a/../../escaped"], 0), (["/escaped"], 0), (["a", "a/b"], 0), (["a"], zipfile.ZIP_DEFLATED)],
+    [
+        (["../escaped"], 0),
+        (["a/../../escaped"], 0),
+        (["/escaped"], 0),
+        (["a", "a/b"], 0),
+        (["a"], zipfile.ZIP_DEFLATED),
+    ],
 )
 def test_an_entry_that_leaves_its_folder_or_unpacks_in_part_is_built_again(tmp_path, scratch, names, compression):
     with zipfile.ZipFile(packed := io.BytesIO(), "w", compression) as archive:
@@ -78,7 +84,9 @@ def test_a_link_to_elsewhere_is_not_stored(tmp_path):
 
 def test_the_folder_of_a_killed_process_is_removed_and_that_of_a_live_one_is_not(scratch):
     def run(program):
-        subprocess.run([sys.executable, "-c", f"import kilncache, os; {program}"], env=os.environ | {"TMPDIR": str(scratch)})
+        subprocess.run(
+            [sys.executable, "-c", f"import kilncache, os; {program}"], env=os.environ | {"TMPDIR": str(scratch)}
+        )
 
     live = Directory()
     run("folder = kilncache.Directory(); os._exit(0)")

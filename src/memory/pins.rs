@@ -44,7 +44,7 @@ impl HazardPointer {
 
     #[inline]
     pub fn pin(&'static self, entry: *mut ()) -> Pin {
-        sync::announce(&self.pinned, entry);
+        self.pinned.store(entry, SeqCst);
         Pin(self)
     }
 

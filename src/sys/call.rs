@@ -13,3 +13,11 @@ pub fn checked<T: Default + PartialOrd>(mut call: impl FnMut() -> T) -> std::io:
         }
     }
 }
+
+/// The start and the size of the whole pages within a range. A page may be 4, 16 or 64 KiB.
+pub fn whole_pages(start: *const u8, size: usize) -> (*mut libc::c_void, usize) {
+    // SAFETY: the call takes no pointer.
+    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let skipped = start.addr().next_multiple_of(page) - start.addr();
+    (start.wrapping_add(skipped).cast_mut().cast(), size.saturating_sub(skipped) / page * page)
+}

@@ -4,6 +4,8 @@ mod call;
 pub mod clock;
 pub mod compat;
 pub mod descriptors;
+#[cfg(not(target_vendor = "apple"))]
+mod elf;
 pub mod files;
 #[cfg(not(loom))]
 pub mod fork;
@@ -17,8 +19,14 @@ pub mod sync;
 #[cfg(tsan)]
 mod tsan;
 
+#[cfg(all(target_os = "linux", not(feature = "posix")))]
 mod linux;
+#[cfg(all(target_os = "linux", not(feature = "posix")))]
 use linux as os;
+#[cfg(not(all(target_os = "linux", not(feature = "posix"))))]
+mod posix;
+#[cfg(not(all(target_os = "linux", not(feature = "posix"))))]
+use posix as os;
 
 #[cfg(loom)]
 mod model;

@@ -19,11 +19,14 @@ pub mod fork {
 }
 
 pub mod sync {
-    use std::sync::atomic::Ordering::{Release, SeqCst};
+    use std::cell::Cell;
+    use std::ops::Deref;
+    use std::sync::atomic::Ordering::{self, AcqRel, SeqCst};
     use std::time::Duration;
 
     use loom::sync::MutexGuard as Guard;
-    pub use loom::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence};
+    use loom::sync::atomic;
+    pub use loom::sync::atomic::{AtomicU32, AtomicU64, fence};
 
     macro_rules! global {
         ($(#[$meta:meta])* static $name:ident: $type:ty = $value:expr;) => {
@@ -72,18 +75,76 @@ pub mod sync {
         }
     }
 
-    /// loom gives sequential consistency to fences only, not to loads and stores.
-    pub fn announce(place: &AtomicPtr<()>, pointer: *mut ()) {
-        place.store(pointer, Release);
-        fence(SeqCst);
+    // loom gives sequential consistency to fences only. So a `SeqCst` load gets a fence in front of it if a `SeqCst` store
+    // came before, and the model fails if the real code weakens either of the two.
+    loom::thread_local! { static HAS_STORED: Cell<bool> = Cell::new(false); }
+
+    #[derive(Default)]
+    pub struct AtomicPtr<T>(atomic::AtomicPtr<T>);
+
+    impl<T> AtomicPtr<T> {
+        pub fn new(pointer: *mut T) -> Self {
+            Self(atomic::AtomicPtr::new(pointer))
+        }
+
+        pub fn store(&self, pointer: *mut T, order: Ordering) {
+            self.0.store(pointer, order);
+            if order == SeqCst {
+                HAS_STORED.with(|has_stored| has_stored.set(true));
+            }
+        }
     }
 
+    impl<T> Deref for AtomicPtr<T> {
+        type Target = atomic::AtomicPtr<T>;
+
+        fn deref(&self) -> &Self::Target {
+            &self.0
+        }
+    }
+
+    #[derive(Default)]
+    pub struct AtomicUsize(atomic::AtomicUsize);
+
+    impl AtomicUsize {
+        pub fn new(word: usize) -> Self {
+            Self(atomic::AtomicUsize::new(word))
+        }
+
+        pub fn load(&self, order: Ordering) -> usize {
+            if order == SeqCst && HAS_STORED.with(Cell::take) {
+                fence(SeqCst);
+            }
+            self.0.load(order)
+        }
+    }
+
+    impl Deref for AtomicUsize {
+        type Target = atomic::AtomicUsize;
+
+        fn deref(&self) -> &Self::Target {
+            &self.0
+        }
+    }
+
+    // A heavy fence interrupts each other thread either before its light fence or after it. An exchange on a word of that
+    // thread's says as much, and gives two light fences no order between them.
+    const THREADS: usize = 4;
+    loom::lazy_static! { static ref INTERRUPTS: [AtomicU32; THREADS] = Default::default(); }
+    loom::lazy_static! { static ref NUMBERED: std::sync::atomic::AtomicUsize = Default::default(); }
+    loom::thread_local! { static NUMBER: usize = NUMBERED.fetch_add(1, SeqCst); }
+
     pub fn light_fence() {
-        fence(SeqCst);
+        if has_heavy_fence() {
+            INTERRUPTS[NUMBER.with(|number| *number)].swap(0, AcqRel);
+        }
     }
 
     pub fn heavy_fence() {
         fence(SeqCst);
+        if has_heavy_fence() {
+            INTERRUPTS.iter().for_each(|word| _ = word.swap(0, AcqRel));
+        }
     }
 
     pub fn thread_address() -> usize {
@@ -93,6 +154,6 @@ pub mod sync {
     }
 
     pub fn has_heavy_fence() -> bool {
-        true
+        !cfg!(feature = "posix")
     }
 }

@@ -7,22 +7,20 @@ use std::time::Duration;
 
 /// Returns at once. The socket becomes writable when it has connected, or has an error to take.
 pub fn start_connecting(address: SocketAddr) -> io::Result<TcpStream> {
+    // SAFETY: zero is a valid value of each. Some systems have further fields, which may be left so.
+    let (mut v4, mut v6) = unsafe { std::mem::zeroed::<(libc::sockaddr_in, libc::sockaddr_in6)>() };
     match address {
         SocketAddr::V4(address) => {
-            let (sin_port, s_addr) = (address.port().to_be(), address.ip().to_bits().to_be());
-            let (sin_family, sin_addr) = (libc::AF_INET as _, libc::in_addr { s_addr });
-            connect(libc::AF_INET, &libc::sockaddr_in { sin_family, sin_port, sin_addr, sin_zero: [0; 8] })
+            (v4.sin_family, v4.sin_port) = (libc::AF_INET as _, address.port().to_be());
+            v4.sin_addr.s_addr = address.ip().to_bits().to_be();
+            connect(libc::AF_INET, &v4)
         }
-        SocketAddr::V6(address) => connect(
-            libc::AF_INET6,
-            &libc::sockaddr_in6 {
-                sin6_family: libc::AF_INET6 as _,
-                sin6_port: address.port().to_be(),
-                sin6_flowinfo: address.flowinfo(),
-                sin6_addr: libc::in6_addr { s6_addr: address.ip().octets() },
-                sin6_scope_id: address.scope_id(),
-            },
-        ),
+        SocketAddr::V6(address) => {
+            (v6.sin6_family, v6.sin6_port) = (libc::AF_INET6 as _, address.port().to_be());
+            (v6.sin6_flowinfo, v6.sin6_scope_id) = (address.flowinfo(), address.scope_id());
+            v6.sin6_addr.s6_addr = address.ip().octets();
+            connect(libc::AF_INET6, &v6)
+        }
     }
 }
 

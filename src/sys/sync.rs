@@ -36,12 +36,6 @@ impl Event {
     }
 }
 
-/// Stores `pointer` before any later sequentially consistent load of this thread takes place.
-#[inline]
-pub fn announce(place: &AtomicPtr<()>, pointer: *mut ()) {
-    place.store(pointer, SeqCst);
-}
-
 /// The free half of an asymmetric fence: it acts as a full fence towards a thread that calls `heavy_fence`.
 #[inline]
 pub fn light_fence() {

@@ -8,7 +8,7 @@ class Dist(Installed, Scratch):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
-        run("make", "dist", f"DIST={cls.scratch / 'dist'}", "DIST_PROFILE=dev", cwd=ROOT)
+        run("make", "dist-here", f"DIST={cls.scratch / 'dist'}", "DIST_PROFILE=dev", cwd=ROOT)
         run("tar", "--extract", "--file", *cls.scratch.glob("dist/*.tar.gz"), cwd=cls.scratch)
         (cls.prefix,) = cls.scratch.glob(f"kilncache-{VERSION}-linux-*")
         cls.install("--no-index", *cls.scratch.glob("dist/*.whl"))

@@ -66,7 +66,10 @@ class MinIO(ObjectServer):
         path, query = f"/{self.bucket}/{name}", urlencode(sorted(query.items()), quote_via=quote)
         canonical = f"{method}\n{path}\n{query}\nhost:{HOST}:{self.port}\n\nhost\nUNSIGNED-PAYLOAD"
         signature = f"AWS4{SeaweedFS.secret}".encode()
-        for part in (*scope.split("/"), f"AWS4-HMAC-SHA256\n{now}\n{scope}\n{hashlib.sha256(canonical.encode()).hexdigest()}"):
+        for part in (
+            *scope.split("/"),
+            f"AWS4-HMAC-SHA256\n{now}\n{scope}\n{hashlib.sha256(canonical.encode()).hexdigest()}",
+        ):
             signature = hmac.digest(signature, part.encode(), "sha256")
         return self.send(method, f"{path}?{query}&X-Amz-Signature={signature.hex()}", body)
 
@@ -87,7 +90,9 @@ class Azurite(ObjectServer):
         self.endpoint += f"/{self.account}"
         fields = {"sp": "rwdlac", "ss": "b", "srt": "sco", "se": "2099-01-01T00:00:00Z", "sv": "2019-12-12"}
         signed = "{}\n{sp}\n{ss}\n{srt}\n\n{se}\n\n\n{sv}\n".format(self.account, **fields).encode()
-        self.sas = urlencode(fields | {"sig": base64.b64encode(hmac.digest(base64.b64decode(self.key), signed, "sha256"))})
+        self.sas = urlencode(
+            fields | {"sig": base64.b64encode(hmac.digest(base64.b64decode(self.key), signed, "sha256"))}
+        )
 
     def location(self, prefix="kilncache"):
         return f"az://{self.bucket}/{prefix}?endpoint={self.endpoint}"
@@ -120,7 +125,9 @@ class Nginx(ObjectServer):
     def __init__(self, folder, directives="dav_methods PUT DELETE; create_full_put_path on; autoindex on;"):
         super().__init__(folder)
         (self.folder / "root").mkdir(exist_ok=True)
-        temporary = "".join(f"{kind}_temp_path {kind}; " for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+        temporary = "".join(
+            f"{kind}_temp_path {kind}; " for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        )
         (self.folder / "nginx.conf").write_text(f"""
             daemon off; master_process off; pid pid; error_log stderr; {"user root;" * (os.geteuid() == 0)}
             events {{ worker_connections 8192; }}

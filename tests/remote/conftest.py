@@ -17,7 +17,11 @@ def environment(monkeypatch):
         if name.upper().endswith("_PROXY") or name.startswith(("AWS_", "AZ", "GOOGLE_", "KILN_STORE", "KILN_SECRET")):
             monkeypatch.delenv(name)
     nothing = dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "XDG_CONFIG_HOME"), os.devnull)
-    nothing |= {"AWS_EC2_METADATA_DISABLED": "true", "GCE_METADATA_HOST": f"{HOST}:1", "AZURE_IMDS_ENDPOINT": f"http://{HOST}:1"}
+    nothing |= {
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "GCE_METADATA_HOST": f"{HOST}:1",
+        "AZURE_IMDS_ENDPOINT": f"http://{HOST}:1",
+    }
     # Loopback is exempt, and any other host is thus out of reach.
     nothing["ALL_PROXY"] = f"{HOST}:1"
     for name, value in (nothing | SeaweedFS.environment | Azurite.environment).items():

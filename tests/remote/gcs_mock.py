@@ -49,13 +49,21 @@ def listing(query):
         body, generation, written = objects[name]
         text += f"<Contents><Key>{escape(name)}</Key><Generation>{generation}</Generation>"
         text += f"<LastModified>{written}</LastModified><Size>{len(body)}</Size></Contents>"
-    return 200, {}, f"<ListBucketResult xmlns='http://doc.s3.amazonaws.com/2006-03-01'>{text}</ListBucketResult>".encode()
+    return (
+        200,
+        {},
+        f"<ListBucketResult xmlns='http://doc.s3.amazonaws.com/2006-03-01'>{text}</ListBucketResult>".encode(),
+    )
 
 
 def multipart(method, name, query, body):
     if "uploads" in query:
         uploads[id := str(next(numbers))] = {}
-        return 200, {}, f"<InitiateMultipartUploadResult><UploadId>{id}</UploadId></InitiateMultipartUploadResult>".encode()
+        return (
+            200,
+            {},
+            f"<InitiateMultipartUploadResult><UploadId>{id}</UploadId></InitiateMultipartUploadResult>".encode(),
+        )
     if (parts := uploads.get(query["uploadId"])) is None:
         raise Refusal(404, "NoSuchUpload")
     if method == "PUT":

@@ -21,7 +21,10 @@ class Identity(http.server.ThreadingHTTPServer):
     def __init__(self, folder):
         super().__init__((HOST, 0), _Handler)
         self.address, self.lifetime, self.stall = f"{HOST}:{self.server_port}", 3600, None
-        self.url, self.ca = f"http://{self.address}", make_certificates(folder, ",".join(f"DNS:{name}" for name in SERVICES))
+        self.url, self.ca = (
+            f"http://{self.address}",
+            make_certificates(folder, ",".join(f"DNS:{name}" for name in SERVICES)),
+        )
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.tls.load_cert_chain(folder / "server.pem", folder / "server.key")
         self.expiries, self.asked, self.used, self.refusals, self.stalled = {}, [], [], 0, 0
@@ -44,7 +47,9 @@ class Identity(http.server.ThreadingHTTPServer):
         keys = {"AccessKeyId": secret, "SecretAccessKey": secret, "SessionToken": secret, "Expiration": when}
         if action := re.search(r"Action=(\w+)", text):
             fields = "".join(f"<{name}>{value}</{name}>" for name, value in keys.items())
-            return "<{0}Response><{0}Result><Credentials>{1}</Credentials></{0}Result></{0}Response>".format(action[1], fields)
+            return "<{0}Response><{0}Result><Credentials>{1}</Credentials></{0}Result></{0}Response>".format(
+                action[1], fields
+            )
         aws = keys | {"Token": secret, "Code": "Success", "Version": 1}
         oauth = {"access_token": secret, "token_type": "Bearer", "expires_in": self.lifetime, "expires_on": str(expiry)}
         azure_cli = {"accessToken": secret, "tokenType": "Bearer", "expiresOn": when[:-1].replace("T", " ") + ".000000"}

@@ -123,7 +123,9 @@ def findings(location, code=0, **variables):
 def test_doctor_finds_a_sound_store_sound_and_leaves_nothing(shelf):
     notes = [name for name, check in findings(shelf.location).items() if check["result"] != "ok" and name != "latency"]
     assert notes == (["claims"] if shelf.location.startswith("http") else [])
-    assert (shelf.server.keys(f"{shelf.prefix}*") if isinstance(shelf, ValkeyShelf) else shelf.server.objects(shelf.prefix)) == []
+    assert (
+        shelf.server.keys(f"{shelf.prefix}*") if isinstance(shelf, ValkeyShelf) else shelf.server.objects(shelf.prefix)
+    ) == []
 
 
 def test_doctor_says_what_is_wrong_and_what_to_do(seaweedfs, tmp_path):

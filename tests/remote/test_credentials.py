@@ -33,7 +33,12 @@ SOURCES = {
         f"[profile ci]\nrole_arn={ROLE}\nsource_profile=me\n[profile me]\naws_access_key_id=ME\naws_secret_access_key=s",
         "Credential=ME/",
     ),
-    "aws credential process": ("s3", {"AWS_CONFIG_FILE": "{file}"}, "[default]\ncredential_process = helper", "/helper"),
+    "aws credential process": (
+        "s3",
+        {"AWS_CONFIG_FILE": "{file}"},
+        "[default]\ncredential_process = helper",
+        "/helper",
+    ),
     "aws container": (
         "s3",
         {"AWS_CONTAINER_CREDENTIALS_FULL_URI": "{url}/pod", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE": "{file}"},

@@ -27,7 +27,17 @@ def test_its_library_calls_nothing_that_reaches_a_network(built):
     assert not imports & {"socket", "connect", "getaddrinfo"}
 
 
-@pytest.mark.parametrize("location", [f"redis://{HOST}:1", f"rediss://{HOST}:1", f"s3://b?endpoint=http://{HOST}:1", "gs://b", "az://c", f"http://{HOST}:1"])
+@pytest.mark.parametrize(
+    "location",
+    [
+        f"redis://{HOST}:1",
+        f"rediss://{HOST}:1",
+        f"s3://b?endpoint=http://{HOST}:1",
+        "gs://b",
+        "az://c",
+        f"http://{HOST}:1",
+    ],
+)
 def test_it_refuses_a_server_by_its_scheme(built, location):
     done = subprocess.run([built / "kilncache", "stats", location], capture_output=True, text=True)
     assert done.returncode != 0

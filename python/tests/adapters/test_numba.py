@@ -11,7 +11,11 @@ class TestNumba(Promises):
 
 @pytest.mark.parametrize(
     ("old", "new", "expected"),
-    [("OFFSET = 1", "OFFSET = 2", "28.0 18.0"), ("x + OFFSET", "x - OFFSET", "4.0 0.0"), ("x * 2", "x * 3", "30.0 18.0")],
+    [
+        ("OFFSET = 1", "OFFSET = 2", "28.0 18.0"),
+        ("x + OFFSET", "x - OFFSET", "4.0 0.0"),
+        ("x * 2", "x * 3", "30.0 18.0"),
+    ],
 )
 def test_an_edit_to_what_a_function_calls_gives_the_new_result(machine, old, new, expected):
     assert (host := machine()).run(PROGRAM).result == ["result 20.0 12.0"]

@@ -28,14 +28,24 @@ def test_guards_choose_among_the_entries_of_a_key_and_other_vector_instructions_
 def test_an_extension_outlives_a_killed_build_and_follows_its_headers(machine):
     program, host = f"{PROGRAM} extension", machine(KILN_REMOTE="")
     host.start(program, FAULT="kill").finish(-signal.SIGKILL)
-    runs = [host.run(program), host.edit("answer.h", "42", "43").run(program), host.edit("answer.h", "43", "42").run(program)]
-    assert [(len(each.compiled), each.result) for each in runs] == [(1, ["result 42"]), (1, ["result 43"]), (0, ["result 42"])]
+    runs = [
+        host.run(program),
+        host.edit("answer.h", "42", "43").run(program),
+        host.edit("answer.h", "43", "42").run(program),
+    ]
+    assert [(len(each.compiled), each.result) for each in runs] == [
+        (1, ["result 42"]),
+        (1, ["result 43"]),
+        (0, ["result 42"]),
+    ]
 
 
 def test_two_ranks_finish_cold_warm_and_one_of_each(machine, tmp_path):
     def job(*hosts):
         meeting = tmp_path / os.urandom(8).hex()
-        return together([host.start(f"{PROGRAM} collectives", RANK=at, MEETING=meeting) for at, host in enumerate(hosts)])
+        return together(
+            [host.start(f"{PROGRAM} collectives", RANK=at, MEETING=meeting) for at, host in enumerate(hosts)]
+        )
 
     first, second, third = (machine(**QUICK, KILN_REMOTE="") for _ in range(3))
     cold, warm, mixed = job(first, second), job(first, second), job(first, third)

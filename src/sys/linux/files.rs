@@ -1,4 +1,4 @@
-//! Renames, locks and flags.
+//! Renames and flags.
 
 use std::ffi::{CStr, c_int};
 use std::io;
@@ -7,10 +7,6 @@ use crate::sys::call::checked;
 
 /// Opens a file without changing its access time. Only its owner may ask for that.
 pub const KEEP_ACCESS_TIME: c_int = libc::O_NOATIME;
-
-/// For `fcntl`. These locks belong to the open file, and not to the process.
-pub const SET_LOCK: c_int = libc::F_OFD_SETLK;
-pub const GET_LOCK: c_int = libc::F_OFD_GETLK;
 
 pub fn rename_exclusive(from: &CStr, to: &CStr) -> io::Result<()> {
     let here = libc::AT_FDCWD;

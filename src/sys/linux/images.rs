@@ -5,9 +5,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 
-use object::NativeEndian;
-use object::elf::{ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID};
-use object::read::elf::NoteIterator;
+use crate::sys::elf::build_id_in;
 
 pub struct Image {
     start: usize,
@@ -61,11 +59,4 @@ unsafe extern "C" fn visit(object: *mut libc::dl_phdr_info, _: usize, search: *m
         search.image = of_type(libc::PT_LOAD).next().map(|(range, _)| Image { start: range.start, build_id });
     }
     search.image.is_some().into()
-}
-
-fn build_id_in(notes: &[u8], align: u64) -> Option<Vec<u8>> {
-    let mut notes =
-        NoteIterator::<FileHeader64<NativeEndian>>::new(NativeEndian, align, notes).ok()?.map_while(Result::ok);
-    let note = notes.find(|note| note.name() == ELF_NOTE_GNU && note.n_type(NativeEndian) == NT_GNU_BUILD_ID)?;
-    Some(note.desc().into())
 }

@@ -1,5 +1,7 @@
 //! Advice on memory.
 
+use crate::sys::call::whole_pages;
+
 /// Returns the memory to the system.
 ///
 /// # Safety
@@ -16,12 +18,9 @@ pub fn prefer_huge<T>(memory: &[T]) {
 
 /// Advises on the whole pages within the range, if there are any.
 unsafe fn advise(start: *const u8, size: usize, advice: libc::c_int) {
-    // SAFETY: the call takes no pointer.
-    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-    let skipped = start.addr().next_multiple_of(page) - start.addr();
-    let whole = size.saturating_sub(skipped) / page * page;
+    let (start, whole) = whole_pages(start, size);
     if whole > 0 {
         // SAFETY: the pages lie within the caller's range, and the caller answers for the advice.
-        unsafe { libc::madvise(start.add(skipped).cast_mut().cast(), whole, advice) };
+        unsafe { libc::madvise(start, whole, advice) };
     }
 }

@@ -12,7 +12,11 @@ from numba_helpers import doubled, shifted  # noqa: E402
 
 def label(compiler, args, _):
     fn = compiler.py_func
-    return None if fn.__module__.startswith("numba.") else (fn.__name__, args, fn.__closure__ and fn.__closure__[0].cell_contents)
+    return (
+        None
+        if fn.__module__.startswith("numba.")
+        else (fn.__name__, args, fn.__closure__ and fn.__closure__[0].cell_contents)
+    )
 
 
 spy.watch("numba.core.dispatcher:_FunctionCompiler.compile", label)

@@ -1,0 +1,51 @@
+# For rattler-build: `make conda-package`.
+context:
+  version: 0.1.1
+
+package:
+  name: kilncache
+  version: ${{ version }}
+
+source:
+  path: ..
+
+build:
+  script:
+    # Both installs share one cargo build.
+    - export OPTIONS="-DKILN_CARGO_TARGET_DIR=$SRC_DIR/cargo -DCMAKE_INSTALL_LIBDIR=lib"
+    - cmake -S . -B out -G Ninja $CMAKE_ARGS $OPTIONS
+    - cmake --build out
+    - cmake --install out --prefix "$PREFIX"
+    - CMAKE_ARGS="$CMAKE_ARGS $OPTIONS" $PYTHON -m pip install --no-deps --no-build-isolation .
+
+requirements:
+  build:
+    - ${{ compiler('c') }}
+    - ${{ compiler('cxx') }}
+    - if: linux
+      then: sysroot_${{ target_platform }} 2.28.*
+    - cmake >=3.22
+    - ninja
+    - rust >=1.89
+  host:
+    - nanobind >=3.1,<4
+    - pip
+    - python
+    - scikit-build-core >=1.2,<2
+  run:
+    - python
+  run_exports:
+    - ${{ pin_subpackage('kilncache', upper_bound='x') }}
+
+tests:
+  - python:
+      imports: [kilncache]
+      pip_check: false
+  - script:
+      - kilncache doctor store
+      - test -f "$PREFIX/lib/cmake/kilncache/kilncacheConfig.cmake"
+
+about:
+  summary: The cache that an ML framework puts in front of its compiler
+  license: MIT OR Apache-2.0
+  license_file: [LICENSE-APACHE, LICENSE-MIT]
