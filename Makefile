@@ -548,12 +548,12 @@ $(CROSS)/.stamp:
 		$(foreach arch,64 aarch64,gxx_impl_linux-$(arch)=14 sysroot_linux-$(arch)=2.28))
 	rm -f $(@D)/lib/gcc/*/*/specs
 
-conda_python = $(if $(filter %t,$(1)),"python=$(1:t=).*=*t","python=$(1)" $(if $(filter 3.14 3.15,$(1)),python-gil))
+conda_python = "python=$(1:t=).*=*$(if $(filter %t,$(1)),t,$(if $(filter 3.10 3.11 3.12,$(1)),cpython,cp$(subst .,,$(1))))"
 $(DEPS)/cpython-%/.stamp:
 	$(call CONDA_CREATE,$(call conda_python,$*) pip=26.2.1)
 
 $(DEPS)/cpython-%-aarch64/.headers:
-	$(call CONDA_CREATE,--platform linux-aarch64 --no-deps $(firstword $(call conda_python,$*)))
+	$(call CONDA_CREATE,--platform linux-aarch64 --no-deps $(call conda_python,$*))
 
 $(FREE_THREADED)/.pytest: scripts/requirements/python.txt $(FREE_THREADED)/.stamp
 	$(@D)/bin/python $(PIP_INSTALL) -r $< $(NUMPY) ml_dtypes

@@ -201,7 +201,9 @@ void WeakrefLruCache::evict(PyObject* key) {
     PyErr_Format(PyExc_TypeError, "evict_weakref takes a tuple of %zu weak keys, as num_weakrefs says", count);
     throw nb::python_error();
   }
-  if (const auto owner = owners_.find(count == 1 ? &key : items_of(key).data())) owner->retire();
+  const std::vector<PyObject*> keys = count == 1 ? std::vector{key} : items_of(key);
+  for (PyObject* const each : keys) own(PyWeakref_NewRef(each, nullptr));  // Refuses what a call would.
+  if (const auto owner = owners_.find(keys.data())) owner->retire();
 }
 
 int WeakrefLruCache::traverse(visitproc visit, void* arg) const {

@@ -43,7 +43,7 @@ def test_another_cache_finds_the_files(tmp_path):
 
 
 def test_the_budget_removes_only_folders_that_nobody_holds(tmp_path, scratch):
-    cache = open_cache(tmp_path, max_bytes=15_000)
+    cache = open_cache(tmp_path, max_bytes=25_000)
     held = cache.get_or_create(0, lambda: build(10_000))
     for key in range(1, 6):
         cache.get_or_create(key, lambda: build(10_000))

@@ -56,7 +56,7 @@ fn simulate(ranks: usize, waiters: u32, build_time: Duration) -> Outcome {
             Some(Step::Missing) => {
                 builders.push((rank, now + build_time, searches[rank].take().unwrap().finish().0));
                 builds += 1;
-                due.push(Reverse((now, rank)));
+                due.push(Reverse((now + build_time.min(TERM / 3), rank)));
             }
             Some(Step::Found(mut stored)) => {
                 searches[rank].take().unwrap().fill_earlier_stores(&mut stored, || true);

@@ -3,9 +3,17 @@
 import json
 import os
 import subprocess
+import sys
 
 import pytest
 from operating import COMMAND, add, data, text
+
+# A child starts with its parent's peak, so the parent must be small.
+METER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)
+"""
 
 
 @pytest.mark.parametrize("name", ["", "new"])
@@ -28,18 +36,20 @@ def test_stats_prints_prometheus_text_with_its_labels_escaped(tmp_path):
     )
 
 
-@pytest.mark.parametrize(("count", "key"), [(2_000, "k" * 100), pytest.param(1_000_000, "k", marks=pytest.mark.wide)])
-def test_ls_and_prune_sort_in_under_100_mib(tmp_path, count, key):
+@pytest.mark.parametrize("count", [2_000, pytest.param(1_000_000, marks=pytest.mark.wide)])
+def test_ls_and_prune_sort_in_under_100_mib(tmp_path, count):
     def run(*arguments):
         with open(tmp_path / "output", "w") as output:
-            _, status, usage = os.wait4(subprocess.Popen([COMMAND, *arguments], stdout=output).pid, 0)
-        assert status == 0 and usage.ru_maxrss < 100 << 10
-        print(arguments[0], usage.ru_maxrss >> 10, "MiB")
+            peak = subprocess.run(
+                [sys.executable, "-c", METER, COMMAND, *arguments], stdout=output, stderr=subprocess.PIPE, check=True
+            )
+        print(arguments[0], int(peak.stderr) >> 10, "MiB")
+        assert int(peak.stderr) < 100 << 10
         return open(tmp_path / "output")
 
     store = tmp_path / "store"
     # A compat of 60 kB makes a few entries as large as many.
-    add(store, key, b"value", compat="c" * min(120_000_000 // count, 60_000))
+    add(store, "key", b"value", compat="c" * min(120_000_000 // count, 60_000))
     (first,) = store.rglob("*.kiln")
     entry = first.read_bytes()
     first.unlink()

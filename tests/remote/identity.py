@@ -42,7 +42,7 @@ class Identity(http.server.ThreadingHTTPServer):
 
     def issue(self, text):
         """In the form that each source has, or in all of them at once where that is JSON."""
-        secret, expiry = f"hunter2x{len(self.expiries)}", int(time.time()) + self.lifetime
+        secret, expiry = f"hunter2x{len(self.expiries):012}", int(time.time()) + self.lifetime
         self.expiries[secret], when = expiry + 1, time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(expiry))
         keys = {"AccessKeyId": secret, "SecretAccessKey": secret, "SessionToken": secret, "Expiration": when}
         if action := re.search(r"Action=(\w+)", text):

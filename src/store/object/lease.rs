@@ -74,6 +74,7 @@ impl ObjectLease {
 
     /// Tries for a lease that is free. If that keeps failing and nobody else gets it either, there is nobody to wait for.
     fn race(&mut self, deadline: Deadline<'_>) -> io::Result<Attempt> {
+        self.renewals = 0;
         let attempt = match self.write_own(Access::Write, deadline) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Attempt::HeldElsewhere,
             attempt => attempt?,

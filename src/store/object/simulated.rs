@@ -35,8 +35,10 @@ impl Place {
 
     /// A process does not wait for a store's claim that it holds itself, so each rank's has its own name.
     pub fn open(self: &Arc<Self>, rank: usize) -> Store {
-        let opened = Opened { name: format!("{} {rank}", self.is_bucket), backend: Ok(Box::new(Arc::clone(self))) };
-        Store::new(opened, StoreOptions::default(), Vec::new())
+        let opened =
+            Opened { name: format!("{:p} {rank}", Arc::as_ptr(self)), backend: Ok(Box::new(Arc::clone(self))) };
+        // So patient that no rank warns of its wait.
+        Store::new(opened, StoreOptions { peer_wait: Duration::from_secs(86_400), ..Default::default() }, Vec::new())
     }
 
     /// In the place of the holder's thread.
