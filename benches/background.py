@@ -107,7 +107,7 @@ def prefetch(server: Valkey) -> None:
     assert one.stats().entries == other.stats().entries == len(keys)
     ratio = in_turn / ahead
     print(
-        f"200 entries, 20 ms away: {in_turn:.2f} s in turn, {ahead:.2f} s prefetched, {ratio:.1f}x: {verdict(ratio >= 5)}"
+        f"200 entries at 20 ms: {in_turn:.2f} s in turn, {ahead:.2f} s prefetched, {ratio:.1f}x: {verdict(ratio >= 5)}"
     )
 
 

@@ -1,4 +1,4 @@
-"""A Flax training script that knows nothing of any cache. It prints its first loss, and the time at which it had that."""
+"""A Flax training script that knows nothing of any cache. It prints its first loss, and when it had that."""
 
 import sys
 import time

@@ -1,4 +1,4 @@
-"""A warm start of flax_train.py, from its launch to the end of its first step: KILN_ENABLE=jax beside JAX's own cache."""
+"""A warm start of flax_train.py, from launch to the end of the first step: KILN_ENABLE=jax beside JAX's own cache."""
 
 import os
 import statistics

@@ -1,4 +1,4 @@
-"""As in harness.hpp, the peers take turns in many short rounds, and a ratio is the median of the ratios within a round."""
+"""As in harness.hpp, peers take turns in short rounds, and a ratio is the median of the ratios within a round."""
 
 import statistics
 import time

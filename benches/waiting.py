@@ -63,6 +63,6 @@ rates = [counts[second] for second in range(BUILD_SECONDS)]
 print(f"\n{WAITERS} waiters at MinIO, a build of {BUILD_SECONDS} s: {values.count(b'built again')} built it again")
 print(f"requests in each of the first 8 seconds: {rates[:8]}")
 print(
-    f"then at most {max(rates[8:])}, mean {statistics.mean(rates[8:]):.0f}, last 10 s {statistics.mean(rates[-10:]):.0f}"
+    f"then up to {max(rates[8:])}, mean {statistics.mean(rates[8:]):.0f}, last 10 s {statistics.mean(rates[-10:]):.0f}"
 )
 print(f"the last waiter had the entry {max(ends) - started - BUILD_SECONDS:.1f} s after the build")

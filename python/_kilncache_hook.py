@@ -73,7 +73,8 @@ def start() -> None:
     everything, nothing = {"all", "1", "on", "true", "yes"}, {"none", "0", "off", "false", "no"}
     if unknown := words - {*FRAMEWORKS, *everything, *nothing}:
         print(
-            f"kilncache: warning: KILN_ENABLE has {min(unknown)!a}, which is ignored: use {', '.join(FRAMEWORKS)} or all",
+            f"kilncache: warning: KILN_ENABLE has {min(unknown)!a}, which is ignored: "
+            f"use {', '.join(FRAMEWORKS)} or all",
             file=sys.stderr,
         )
     for name in FRAMEWORKS:

@@ -1,4 +1,4 @@
-"""Builds a release for one kind of machine, around one cargo build: an archive and wheels. Run it through `make dist`."""
+"""Builds the archive and the wheels of one platform, around one cargo build. Run it through `make dist`."""
 
 import argparse
 import json

@@ -81,7 +81,7 @@ def problems(root: Path) -> Iterator[str]:
     folders: defaultdict[Module, defaultdict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for module, code in sorted(crate.code.items()):
         for target in sorted(crate.imports(module)) if module else ():
-            depth = next((at for at, pair in enumerate(zip(module, target)) if pair[0] != pair[1]), None)
+            depth = next((at for at, (a, b) in enumerate(zip(module, target, strict=False)) if a != b), None)
             depth = min(len(module), len(target)) if depth is None else depth
             source, imported = ((*path, "mod")[depth] for path in (module, target))
             if depth > 0:

@@ -97,7 +97,7 @@ class Call(NamedTuple):
     proceed: functools.partial[Any]
 
     def proceed_with(self, **changes: Any) -> Any:
-        bound = inspect.BoundArguments(inspect.signature(self.proceed.func), self.arguments | changes)  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(inspect.signature(self.proceed.func), self.arguments | changes)
         return self.proceed.func(*bound.args, **bound.kwargs)
 
 

@@ -166,8 +166,8 @@ class _Reader:
     def _form(self, part: Any) -> Form:
         """As `stable_form`, and also for what is captured far more often than it is passed."""
         kind = type(part)
-        if kind is types.ModuleType and sys.modules.get(part.__name__) is part:
-            return "<module>", part.__name__
+        if kind is types.ModuleType and sys.modules.get(name := part.__name__) is part:
+            return "<module>", name
         if kind is types.MethodType:
             return "<method>", (part.__func__, part.__self__)
         if kind is functools.partial:

@@ -84,7 +84,7 @@ def _derived(part: Any) -> Form:
     if issubclass(kind, float):
         content = float.__float__(part)
     elif issubclass(kind, complex):
-        content = complex.__getnewargs__(part)
+        content = complex.__getnewargs__(part)  # type: ignore[attr-defined]
     elif derives(kind, "decimal", "Decimal"):
         content = part.is_signed()
     elif issubclass(kind, tuple) and kind.__hash__ is tuple.__hash__:

@@ -147,7 +147,7 @@ class _Reader(Describer):
         return {name: self.describe(value, f".{name}") for name, value in found.items()}
 
     def _installed_closure(self, fn: types.FunctionType) -> object:
-        """What a package's decorator has made, perhaps around the user's code. What cannot be read of its own counts by its version."""
+        """Made by a package's decorator, perhaps of the user's code. Its unreadable parts count by its version."""
         parts = [fn.__dict__.get(name) for name in ("__wrapped__", "registry")]
         described = [self.describe(parts, ".__wrapped__")]
         for cell in fn.__closure__ or ():

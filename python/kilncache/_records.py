@@ -22,7 +22,7 @@ def content_of(record: Any) -> object:
         fields, attributes = dict(zip(kind._fields, record, strict=True)), {}
         if getattr(record, "__dict__", None):
             return None
-        is_generated = kind.__eq__ is tuple.__eq__
+        is_generated = kind.__eq__ is tuple.__eq__  # type: ignore[comparison-overlap]
     else:
         fields = {field.name: getattr(record, field.name) for field in dataclasses.fields(record) if field.compare}
         attributes = fields

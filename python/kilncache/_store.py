@@ -32,7 +32,7 @@ class HostStore(abc.ABC):
 
     @abc.abstractmethod
     def put(self, name: str, entry: bytes, replace: bool) -> bool | None:
-        """Adds the whole entry or nothing. Without `replace`, a store that can tell keeps its own, and returns False."""
+        """Adds the whole entry or nothing. Without `replace`, a store that can tell keeps its own and returns False."""
 
     @abc.abstractmethod
     def remove(self, name: str) -> bool | None:

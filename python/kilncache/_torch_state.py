@@ -79,7 +79,7 @@ class Watch:
 
     def __init__(self, tensors: list[torch.Tensor]) -> None:
         self._steps = _steps
-        # Dynamo's check of the type, the dispatch keys, the dtype, the device, requires_grad, the sizes and the strides.
+        # Dynamo's check of type, dispatch keys, dtype, device, requires_grad, sizes and strides.
         self._same_kind = torch._C._dynamo.guards.TensorGuards(
             *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
         ).check
@@ -92,7 +92,7 @@ class Watch:
             return False
         for now, (tensor, version, address, storage) in zip(tensors, self._known):  # noqa: B905
             if (
-                now is not tensor()
+                id(now) != id(tensor())
                 or now._version != version
                 or now.data_ptr() != address
                 or now.untyped_storage() is not storage()

@@ -48,7 +48,7 @@ class Describer(abc.ABC):
 
     @abc.abstractmethod
     def watch(self, subject: Any, content: Any = None) -> None:
-        """Is told of each mutable part: a dict or a list, or else a function that gives its content, and that content."""
+        """Is told of each mutable part: a dict or a list, or else a function that gives its content, and that."""
 
     def describe(self, value: Any, place: str = "") -> object:
         kind = type(value)
@@ -240,7 +240,7 @@ def _reduce(value: Any) -> Any:
 
 
 def _outline(parts: Any, depth: int = 4) -> object:
-    """Equal while an object's pickle is. What lies deeper is watched by itself, or is new each time and so never equal."""
+    """Equal while an object's pickle is. What lies deeper is watched by itself, or is new each time and so unequal."""
     if type(parts) in SCALARS:
         return type(parts), repr(parts) if type(parts) is float else parts
     if depth > 0 and type(parts) in (tuple, list, dict):

@@ -112,7 +112,7 @@ class _Hooks:
         # Where JAX passes both, the `executable_devices` of a `pmap` are only this process's.
         devices = list(arguments["devices"].flat if "devices" in arguments else arguments["executable_devices"])
         spans_processes = len({device.process_index for device in devices}) > 1
-        # The CPU's compiler talks to no other rank, and makes one executable for all. JAX's shared binary relies on that.
+        # The CPU's compiler talks to no other rank, and makes one executable for all, as JAX's shared binary assumes.
         is_cpu = arguments["backend"].platform == "cpu"
         ranks = (
             " ".join(f"{device.process_index}:{device.id}" for device in devices)
@@ -227,7 +227,7 @@ def enable(
     Args:
         location: A `Store`, or what `Store` takes; without one, the stores that the environment names. A directory has
             `jax_compilation_cache_max_size` as its budget, if that is set.
-        multiprocess_wait: Whether a compile whose devices span processes waits for a peer. By default it does so only on
+        multiprocess_wait: Whether a compile whose devices span processes waits for a peer. By default only on
             the CPU: elsewhere such compiles may talk to each other, and then all of them must run.
 
     Returns:

@@ -1,4 +1,4 @@
-"""For PyTorch: `enable` (docs/torch.md), and what `torchref.utils.caching` offers, under its names (docs/tensors.md)."""
+"""`enable` (docs/torch.md), and what `torchref.utils.caching` offers, under its names (docs/tensors.md)."""
 
 from __future__ import annotations
 

@@ -10,8 +10,10 @@ use serde::de::DeserializeOwned;
 /// Of encoded items. In memory they take some three times as much.
 const RUN_SIZE: usize = 8 << 20;
 
+type Compare<T> = dyn Fn(&T, &T) -> Ordering;
+
 pub struct Sorted<T> {
-    compare: Box<dyn Fn(&T, &T) -> Ordering>,
+    compare: Box<Compare<T>>,
     runs: Vec<File>,
     /// The last run, and its encoded size.
     last: (Vec<T>, usize),

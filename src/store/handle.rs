@@ -119,7 +119,7 @@ impl Store {
         Ok(Self::new(Opened { name: format!("host:{name}"), backend: Ok(backend) }, options, signing_keys))
     }
 
-    pub(super) fn new(
+    pub(crate) fn new(
         Opened { name, backend }: Opened,
         options: StoreOptions,
         signing_keys: Vec<format::SigningKey>,

@@ -9,8 +9,8 @@ use super::stack::Tiers;
 use super::upload::{Built, Upload};
 use crate::deadline::Deadline;
 use crate::key::{Hashed, Key, KeyKind, OwnedKey};
-use crate::store::Scope;
 use crate::store::simulated::{Place, TERM};
+use crate::store::{Scope, Store, StoreOptions};
 use crate::sys::clock::SIMULATED;
 
 const RANKS_A_MACHINE: usize = 8;
@@ -29,9 +29,13 @@ fn simulate(ranks: usize, waiters: u32, build_time: Duration) -> Outcome {
     let (start, key, bucket) =
         (Instant::now(), Hashed { key: Key::new(KeyKind::RAW, b"step"), hash: 0 }, Place::new(true));
     let machines: Vec<_> = (0..ranks.div_ceil(RANKS_A_MACHINE)).map(|_| Place::new(false)).collect();
+    // So that no rank warns of its wait.
+    let patient = StoreOptions { peer_wait: Duration::from_secs(86_400), ..Default::default() };
     let new_rank = |rank: usize| {
         let tiers = Tiers::new(Scope::new("simulation", "1"));
-        [&machines[rank / RANKS_A_MACHINE], &bucket].iter().for_each(|place| tiers.attach(&place.open(rank), false));
+        [&machines[rank / RANKS_A_MACHINE], &bucket]
+            .iter()
+            .for_each(|place| tiers.attach(&Store::new(place.open(rank), patient.clone(), Vec::new()), false));
         tiers
     };
     let caches: Vec<_> = (0..ranks).map(new_rank).collect();

@@ -1,4 +1,4 @@
-"""Builds and runs examples/bazel with no registry. Bazel's own rules for C++ stand in for rules_cc, which wraps them."""
+"""Builds and runs examples/bazel with no registry. Bazel's own C++ rules stand in for rules_cc, which wraps them."""
 
 import os
 import re

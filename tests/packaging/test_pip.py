@@ -45,7 +45,8 @@ class Installed:
         self.assertEqual(run(self.interpreter, "-I", "-c", code, KILN_ENABLE="jax").strip(), "True")
 
     def test_it_carries_the_pjrt_plugin(self):
-        code = f"import ctypes; print(ctypes.CDLL({self.python('-m', 'kilncache', '--pjrt-plugin')!r}).GetPjrtApi.__name__)"
+        plugin = self.python("-m", "kilncache", "--pjrt-plugin")
+        code = f"import ctypes; print(ctypes.CDLL({plugin!r}).GetPjrtApi.__name__)"
         self.assertEqual(self.python("-c", code), "GetPjrtApi")
 
     def test_the_command_is_in_the_environment(self):

@@ -1,6 +1,6 @@
 """Google Cloud Storage's XML API, as far as kilncache uses it, after its documentation. Usage: HOST PORT BUCKET
 
-Conditions name generations, and If-Match and If-None-Match mean nothing to a write. Multipart uploads take no conditions.
+Conditions name generations, and If-Match and If-None-Match mean nothing to a write. Multipart uploads take none.
 """
 
 import hashlib

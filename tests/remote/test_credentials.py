@@ -30,7 +30,8 @@ SOURCES = {
     "aws role in a profile": (
         "s3",
         {"AWS_CONFIG_FILE": "{file}", "AWS_PROFILE": "ci", "HTTPS_PROXY": "{url}", "AWS_REGION": "us-east-1"},
-        f"[profile ci]\nrole_arn={ROLE}\nsource_profile=me\n[profile me]\naws_access_key_id=ME\naws_secret_access_key=s",
+        f"[profile ci]\nrole_arn={ROLE}\nsource_profile=me\n"
+        "[profile me]\naws_access_key_id=ME\naws_secret_access_key=s",
         "Credential=ME/",
     ),
     "aws credential process": (

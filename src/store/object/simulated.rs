@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use super::lease::ObjectLease;
 use super::request::{Answer, Condition, Reply, Request, Server};
 use crate::deadline::Deadline;
+use crate::store::Id;
 use crate::store::backend::{Attempt, Backend, Lease, Opened, Waiters};
-use crate::store::{Id, Store, StoreOptions};
 use crate::sys::clock;
 use crate::sys::sync::Mutex;
 
@@ -34,11 +34,8 @@ impl Place {
     }
 
     /// A process does not wait for a store's claim that it holds itself, so each rank's has its own name.
-    pub fn open(self: &Arc<Self>, rank: usize) -> Store {
-        let opened =
-            Opened { name: format!("{:p} {rank}", Arc::as_ptr(self)), backend: Ok(Box::new(Arc::clone(self))) };
-        // So patient that no rank warns of its wait.
-        Store::new(opened, StoreOptions { peer_wait: Duration::from_secs(86_400), ..Default::default() }, Vec::new())
+    pub fn open(self: &Arc<Self>, rank: usize) -> Opened {
+        Opened { name: format!("{:p} {rank}", Arc::as_ptr(self)), backend: Ok(Box::new(Arc::clone(self))) }
     }
 
     /// In the place of the holder's thread.
