@@ -15,7 +15,7 @@
 //! The C ABI in `include/kilncache.h` is a thin layer over this API.
 
 #![deny(unsafe_code)]
-#![cfg_attr(loom, allow(dead_code))] // Without `ffi`.
+#![cfg_attr(loom, allow(dead_code, unused_imports))] // Without `ffi`.
 
 // Each module imports only from those below it, which `make lint` checks.
 #[allow(unsafe_code)]

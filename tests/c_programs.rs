@@ -8,8 +8,13 @@ use std::process::Command;
 /// What the program printed.
 fn build_and_run(source: &str) -> String {
     let (root, scratch) = (Path::new(env!("CARGO_MANIFEST_DIR")), tempfile::tempdir().unwrap());
-    let (library, program) = (scratch.path().join("libkilncache.so.0"), scratch.path().join("program"));
-    std::os::unix::fs::symlink(std::env::current_exe().unwrap().with_file_name("libkilncache.so"), &library).unwrap();
+    let (built, versioned, search_path) = if cfg!(target_vendor = "apple") {
+        ("libkilncache.dylib", "libkilncache.0.dylib", "DYLD_LIBRARY_PATH")
+    } else {
+        ("libkilncache.so", "libkilncache.so.0", "LD_LIBRARY_PATH")
+    };
+    let (library, program) = (scratch.path().join(versioned), scratch.path().join("program"));
+    std::os::unix::fs::symlink(std::env::current_exe().unwrap().with_file_name(built), &library).unwrap();
 
     let mut build = cc::Build::new();
     build.target(env!("KILN_TARGET")).host(env!("KILN_TARGET")).opt_level(0).cargo_metadata(false);
@@ -17,8 +22,7 @@ fn build_and_run(source: &str) -> String {
         build.std("c11").warnings_into_errors(true).include(root.join("include")).get_compiler().to_command();
     assert!(compiler.arg(root.join(source)).arg(&library).arg("-o").arg(&program).status().unwrap().success());
 
-    let run =
-        Command::new(program).current_dir(scratch.path()).env("LD_LIBRARY_PATH", scratch.path()).output().unwrap();
+    let run = Command::new(program).current_dir(scratch.path()).env(search_path, scratch.path()).output().unwrap();
     assert!(run.status.success(), "{}", String::from_utf8_lossy(&run.stderr));
     String::from_utf8(run.stdout).unwrap()
 }

@@ -23,7 +23,7 @@ from ._values import SCALARS
 
 __all__ = ["enable"]
 
-_TESTED = "3.6, 3.8 and 3.9"
+_TESTED = "3.8 and 3.9"
 _SEAMS = {
     "triton.compiler.compiler:compile": Seam("src target options", calls="get_group put_group CompiledKernel"),
     "triton.compiler.compiler:CompiledKernel.__init__": Seam("self src metadata_group hash", may_take=""),

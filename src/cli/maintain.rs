@@ -14,7 +14,7 @@ use crate::output::{self, Report};
 use crate::sorted::Sorted;
 use crate::work::Work;
 
-const BATCH_SIZE: usize = 4096;
+const BATCH_SIZE: usize = 256;
 
 /// What became of each entry that was read.
 struct Outcomes(Vec<(Id, Result<u64, Flaw>)>);

@@ -79,8 +79,13 @@ pub mod sync {
     // came before, and the model fails if the real code weakens either of the two.
     loom::thread_local! { static HAS_STORED: Cell<bool> = Cell::new(false); }
 
-    #[derive(Default)]
     pub struct AtomicPtr<T>(atomic::AtomicPtr<T>);
+
+    impl<T> Default for AtomicPtr<T> {
+        fn default() -> Self {
+            Self::new(std::ptr::null_mut())
+        }
+    }
 
     impl<T> AtomicPtr<T> {
         pub fn new(pointer: *mut T) -> Self {

@@ -1,6 +1,7 @@
 /* A program of the first release, which passes every struct across the ABI. It is compiled against each header in
  * baseline/, and so must use nothing newer. Its argument is a directory for a store. */
 #undef NDEBUG
+#define _DEFAULT_SOURCE 1
 
 #include <assert.h>
 #include <kilncache.h>

@@ -98,6 +98,7 @@ def test_jax_loads_what_another_process_compiled(location):
     assert runs == [[10, 1, 0, 0], [10, 0, 1, 0]]
 
 
+@pytest.mark.wide
 def test_an_entry_of_1_gib_comes_back_whole(location):
     # A period that no chunk's size divides, so that chunks out of order would show.
     value = random.randbytes((1 << 20) + 1) * 1024

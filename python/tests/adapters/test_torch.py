@@ -11,11 +11,19 @@ PROGRAM = "torch_models.py"
 wide = pytest.mark.wide
 
 
+def test_two_machines_build_a_graph_and_its_kernel_once(machine):
+    runs = together([machine(**QUICK).start(f"{PROGRAM} inference") for _ in range(2)])
+    assert sum(len(each.compiled) for each in runs) == 2
+    assert runs[0].result == runs[1].result != [] and not runs[0].warnings
+
+
+@wide
 class TestTorch(Promises):
     small, variables_of_small = f"{PROGRAM} small", QUICK
     large = f"{PROGRAM} inference training guards extension"
 
 
+@wide
 def test_guards_choose_among_the_entries_of_a_key_and_other_vector_instructions_miss(machine):
     few, many = (machine(**QUICK).run(f"{PROGRAM} guards best_config", ROWS=rows) for rows in ("3", "7"))
     both = machine(**QUICK).run(f"{PROGRAM} guards best_config", ROWS="7 3")
@@ -25,6 +33,7 @@ def test_guards_choose_among_the_entries_of_a_key_and_other_vector_instructions_
     assert len(scalar.compiled) == 1
 
 
+@wide
 def test_an_extension_outlives_a_killed_build_and_follows_its_headers(machine):
     program, host = f"{PROGRAM} extension", machine(KILN_REMOTE="")
     host.start(program, FAULT="kill").finish(-signal.SIGKILL)
@@ -40,6 +49,7 @@ def test_an_extension_outlives_a_killed_build_and_follows_its_headers(machine):
     ]
 
 
+@wide
 def test_two_ranks_finish_cold_warm_and_one_of_each(machine, tmp_path):
     def job(*hosts):
         meeting = tmp_path / os.urandom(8).hex()
