@@ -270,7 +270,7 @@ test-docs: library jax python
 
 # Most of these compile the crate anew, so unoptimized. Its dependencies are those of the other builds.
 test-packaging: python packaging-tools
-	CARGO_PROFILE_DEV_OPT_LEVEL=0 KILN_CARGO_TARGET_DIR="$(CARGO_DIR)" $(PINNED_BUILD) \
+	CARGO_PROFILE_DEV_OPT_LEVEL=0 CARGO_PROFILE_RELEASE_OPT_LEVEL=0 KILN_CARGO_TARGET_DIR="$(CARGO_DIR)" $(PINNED_BUILD) \
 		$(VENV)/bin/python -m unittest discover -v -s tests/packaging
 
 # cpp_tests/ needs neither the command nor a server, which take longest to compile.
@@ -556,7 +556,7 @@ $(DEPS)/cpython-%-aarch64/.headers:
 	$(call CONDA_CREATE,--platform linux-aarch64 --no-deps $(call conda_python,$*))
 
 $(FREE_THREADED)/.pytest: scripts/requirements/python.txt $(FREE_THREADED)/.stamp
-	$(@D)/bin/python $(PIP_INSTALL) -r $< $(NUMPY) ml_dtypes
+	$(@D)/bin/python $(PIP_INSTALL) -r $< $(NUMPY) jaxlib==0.12.2
 	touch $@
 
 $(DEPS)/bazel/.stamp:

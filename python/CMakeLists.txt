@@ -1,5 +1,9 @@
 # Builds the extension kilncache._native, and leaves an importable package in the build folder's site/.
 
+if(CMAKE_CROSSCOMPILING)
+  # With it, FindPython refuses free-threaded headers whose interpreter it cannot ask.
+  unset(Python_FIND_ABI CACHE)
+endif()
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)

@@ -56,8 +56,6 @@ def build_portable_wheel(python: Path, arch: str, settings: list[str], scratch: 
     """`python` is this machine's environment. The one beside it has the headers of the wheel's machine."""
     (headers,) = Path(f"{python}-{arch}" if arch != platform.machine() else python).glob("include/python3*/Python.h")
     settings = [*settings, f"-Ccmake.define.Python_INCLUDE_DIR={headers.parent}"]
-    if headers.parent.name.endswith("t"):
-        settings.append("-Ccmake.define.Python_FIND_ABI=ANY;ANY;ANY;ON")
     if headers.parent.name == "python3.12":
         settings += ["-Cwheel.py-api=cp312", f"-Ccmake.define.Python_SABI_INCLUDE_DIR={headers.parent}"]
     built = Path(tempfile.mkdtemp(dir=scratch))

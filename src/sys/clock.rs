@@ -1,6 +1,6 @@
 //! The time by which waiters pace themselves. A simulation moves it on for its own thread.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 #[cfg(test)]
 thread_local!(pub static SIMULATED: std::cell::Cell<Option<Instant>> = const { std::cell::Cell::new(None) });
@@ -13,6 +13,7 @@ pub fn now() -> Instant {
     Instant::now()
 }
 
-pub fn since(earlier: Instant) -> Duration {
+#[cfg(feature = "s3")]
+pub fn since(earlier: Instant) -> std::time::Duration {
     now().saturating_duration_since(earlier)
 }

@@ -47,7 +47,7 @@ def test_a_wheel_runs_the_jax_example_and_a_cmake_project_links_against_it(tmp_p
 
 @pytest.mark.parametrize("version", ["3.15", "3.14t"])
 def test_the_stable_and_the_free_threaded_wheel_pass_the_concurrent_tests(tmp_path, version):
-    python = install(version, tmp_path / "env")
+    python = install(version, tmp_path / "env", "jaxlib==0.12.2")
     tests = [
         ROOT / f"python/tests/test_{name}.py" for name in ("threads", "concurrency", "interpreter", "weakref_lru_cache")
     ]

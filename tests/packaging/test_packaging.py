@@ -86,6 +86,8 @@ class MovedPrefix(Scratch):
     def setUpClass(cls):
         super().setUpClass()
         options = f"-DKILN_CARGO_TARGET_DIR={CARGO_DIR}", "-DCMAKE_INSTALL_LIBDIR=lib"
+        # In the release profile, the servers' crates take minutes. FetchContent links them.
+        options += "-DKILN_WITH_REDIS=OFF", "-DKILN_WITH_S3=OFF"
         folder = build(NEW_CMAKE, NINJA, ROOT, cls.scratch / "build", *options)
         run(NEW_CMAKE, "--install", folder, "--prefix", cls.scratch / "installed")
         shutil.rmtree(folder)
@@ -168,7 +170,7 @@ class FetchContent(Scratch):
         cls.folder = cls.scratch / "build"
         if CARGO_DIR.exists():
             shutil.copytree(CARGO_DIR, cls.folder / "_deps/kilncache-build/cargo")
-        # The library is compiled twice here, so unoptimized. MovedPrefix tests both libraries as they are released.
+        # The library is compiled twice here, so unoptimized. MovedPrefix tests the release profile.
         options = f"-DGIT_URL={origin.as_uri()}", "-DWITH_CXX=OFF", "-DKILN_CARGO_PROFILE=dev"
         build(OLD_CMAKE, MAKE, CONSUMER, cls.folder, *options)
 

@@ -1,4 +1,4 @@
-"""Installs the Python package in each of the ways that docs/install.md describes. Run it with `make test-packaging`."""
+"""Installs the Python package from an sdist. Run it with `make test-packaging`; `make git-install` uses a git URL."""
 
 import re
 import sys
@@ -6,7 +6,7 @@ import venv
 import zipfile
 from pathlib import Path
 
-from test_packaging import CARGO_DIR, CONSUMER, NEW_CMAKE, NINJA, ROOT, SONAME, VERSION, Scratch, run, snapshot
+from test_packaging import CARGO_DIR, CONSUMER, NEW_CMAKE, NINJA, ROOT, SONAME, VERSION, Scratch, run
 
 # Unoptimized, and with the crates that the checkout has compiled already.
 SETTINGS = [
@@ -81,10 +81,3 @@ class WheelFromSdist(Installed, Scratch):
         run(NEW_CMAKE, "--build", folder, "--target", "c_shared", "cxx_shared")
         self.assert_works(folder / "c_shared", shared=True)
         self.assert_works(folder / "cxx_shared", shared=True)
-
-
-class GitUrl(Installed, Scratch):
-    @classmethod
-    def setUpClass(cls):
-        super().setUpClass()
-        cls.install(*SETTINGS, "--no-cache-dir", f"git+{snapshot(cls.scratch / 'origin').as_uri()}")
