@@ -90,7 +90,10 @@ impl Workers {
             (Ok(None), _) => {}
             (Ok(Some(task)), Some(executor)) => executor.0(task),
             (Ok(Some(task)), None) => {
-                let thread = std::thread::Builder::new().name("kilncache-work".into()).stack_size(STACK_SIZE);
+                let thread = std::thread::Builder::new().stack_size(STACK_SIZE);
+                // ThreadSanitizer sees the prebuilt standard library free a name, but not what orders that.
+                #[cfg(not(tsan))]
+                let thread = thread.name("kilncache-work".into());
                 _ = thread.spawn(|| task.run());
             }
         }

@@ -137,7 +137,8 @@ TEST(nfs_clients_that_remember_absent_names_build_once_between_them) {
       }
       std::filesystem::path prefix;
       for (const auto& name : path) {
-        if (absent.count(prefix /= name) != 0 || !exists(prefix)) {
+        prefix /= name;
+        if (absent.count(prefix) != 0 || !exists(prefix)) {
           absent.insert(prefix);
           return Fault{ENOENT};
         }

@@ -124,23 +124,24 @@ class KeyEncoder {
     } else {
       for (int axis = 0; axis < rank; ++axis) out = integer(out, stride(tensor, axis));
     }
-    bytes_.top = copy(out, {"\0", 2});
+    bytes_.top = byte(byte(out, kEnd), kEnd);
     return true;
   }
 
   bool add_state(const char* name, const kiln_tensor_state& state) noexcept {
     const kiln_tensor& tensor = state.tensor;
-    return is_valid(tensor) && add(name, most_for(tensor), [&](char* out) {
-             const bool is_cacheable = state.version != KILN_NO_VERSION && kind_ != KILN_KEY_UNCACHEABLE;
-             kind_ = is_cacheable ? KILN_KEY_STATE : KILN_KEY_UNCACHEABLE;
-             out = words<std::uint64_t>(
-                 byte(out, kState), {reinterpret_cast<std::uintptr_t>(tensor.data), device_word(tensor),
-                                     static_cast<std::uint32_t>(tensor.ndim) | std::uint64_t{dtype_word(tensor)} << 32U,
-                                     tensor.byte_offset, state.version, state.storage, state.flags});
-             for (int axis = 0; axis < tensor.ndim; ++axis)
-               out = words<std::int64_t>(out, {tensor.shape[axis], stride(tensor, axis)});
-             return out;
-           });
+    if (!is_valid(tensor)) return false;
+    return add(name, most_for(tensor), [&](char* out) {
+      const bool is_cacheable = state.version != KILN_NO_VERSION && kind_ != KILN_KEY_UNCACHEABLE;
+      kind_ = is_cacheable ? KILN_KEY_STATE : KILN_KEY_UNCACHEABLE;
+      out = words<std::uint64_t>(byte(out, kState),
+                                 {reinterpret_cast<std::uintptr_t>(tensor.data), device_word(tensor),
+                                  static_cast<std::uint32_t>(tensor.ndim) | std::uint64_t{dtype_word(tensor)} << 32U,
+                                  tensor.byte_offset, state.version, state.storage, state.flags});
+      for (int axis = 0; axis < tensor.ndim; ++axis)
+        out = words<std::int64_t>(out, {tensor.shape[axis], stride(tensor, axis)});
+      return out;
+    });
   }
 
   /// `tag` is kList or kMap.

@@ -73,7 +73,7 @@ TEST(a_module_is_named_in_each_format) {
 }
 
 TEST(random_bytes_are_read_within_their_bounds) {
-  std::mt19937 random(sizeof random);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
   for (int round = 0; round < 20'000; ++round) {
     std::string bytes;
     // Small odd numbers are the sizes and the ids of MLIR's bytecode.

@@ -42,7 +42,9 @@ class Forms {
   // Counts bytes that are written. Parts that share their parts can stand for any number of them, so once there are
   // many, this measures the whole key in one step an object, and throws if it is too large.
   void count(size_t bytes) {
-    if (written_ <= kMeasureAfter && (written_ += bytes) > kMeasureAfter) measure();
+    if (written_ > kMeasureAfter) return;
+    written_ += bytes;
+    if (written_ > kMeasureAfter) measure();
   }
 
  private:

@@ -54,7 +54,9 @@ def test_parts_that_are_refused_or_fail_and_an_entry_that_is_replaced_between_tw
     cache, direct = (new_cache(each.location(prefix) + "&timeout=60s") for each in (proxy, proxy.server))
     proxy.answer = lambda request: s3_error(400, "InvalidPart") if request.query.get("partNumber") == "2" else None
     cache.put("key", LARGE)
-    assert (proxy.requests[-1].method, direct.get("key")) == ("DELETE", None)
+    # The proxy may still be reading a part that was given up.
+    last = [request for request in proxy.requests if "partNumber" not in request.query][-1]
+    assert (last.method, "uploadId" in last.query, direct.get("key")) == ("DELETE", True, None)
     proxy.answer = lambda request: s3_error(403, "AccessDenied") if request.method == "POST" else None
     cache.put("key", LARGE)
     assert direct.get("key") == LARGE

@@ -14,9 +14,12 @@ import torch.utils.cpp_extension  # noqa: E402
 
 
 def command(line, cwd):
-    """A precompiled header is each machine's own."""
+    """A precompiled header is each machine's own. Some CPUs are probed even when torch is told not to."""
     source = next(word for word in line.split() if word.endswith((".cpp", ".h", ".hpp")))
-    return hash_of(Path(source).read_bytes()) if source.endswith(".cpp") else spy.say("header")
+    if not source.endswith(".cpp"):
+        return spy.say("header")
+    code = Path(source).read_bytes()
+    return None if b"_chk_kernel" in code and "TORCHINDUCTOR_VEC_ISA_OK" in os.environ else hash_of(code)
 
 
 def hash_of(content):
