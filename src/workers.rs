@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
-use crate::sys::fork;
 use crate::sys::sync::{Event, Mutex};
+use crate::sys::{fork, process};
 
 /// That of a main thread, which is what compilers are tested on.
 const STACK_SIZE: usize = 8 << 20;
@@ -90,11 +90,8 @@ impl Workers {
             (Ok(None), _) => {}
             (Ok(Some(task)), Some(executor)) => executor.0(task),
             (Ok(Some(task)), None) => {
-                let thread = std::thread::Builder::new().stack_size(STACK_SIZE);
-                // ThreadSanitizer sees the prebuilt standard library free a name, but not what orders that.
-                #[cfg(not(tsan))]
-                let thread = thread.name("kilncache-work".into());
-                _ = thread.spawn(|| task.run());
+                let thread = std::thread::Builder::new().name("kilncache-work".into()).stack_size(STACK_SIZE);
+                process::spawn_detached(thread, || task.run());
             }
         }
     }

@@ -100,6 +100,7 @@ TEST(a_builders_exception_reaches_its_future_and_its_message_the_others) {
                                 [&]() -> std::string { return ends.wait(), throw std::range_error("no"), ""; });
   auto other = kiln::get_or_start(host.cache, "k", making("unused"));
   ends.count_down();
+  host.cache.flush();  // So that this thread frees the exceptions: ThreadSanitizer misses libstdc++'s count of them.
   try {
     own.future.get();
     CHECK(false);
@@ -129,13 +130,14 @@ TEST(freeing_a_cache_cancels_what_is_queued_and_waits_for_what_is_building) {
   Latch began;
   Latch ends;
   auto building = kiln::get_or_start(host.cache, "a", [&] { return began.count_down(), after(ends, "built")(); });
-  auto queued = kiln::get_or_start(host.cache, "b", making("never"));
+  const std::shared_future queued = kiln::get_or_start(host.cache, "b", making("never")).future.share();
   began.wait();
-  const Threads opener([&] {
-    CHECK_EQ(status_of([&] { queued.future.get(); }), KILN_CANCELLED);
+  const Threads opener([&, queued] {
+    queued.wait();
     ends.count_down();
   });
   host.cache = Cache();
+  CHECK_EQ(status_of([&] { queued.get(); }), KILN_CANCELLED);
   CHECK(building.future.wait_for(std::chrono::seconds(0)) == std::future_status::ready);
   CHECK_EQ(*building.future.get(), "built");
 }
@@ -161,6 +163,7 @@ TEST(an_executor_that_refuses_fails_the_lookup_and_nothing_else) {
 TEST(a_builder_that_flushes_its_own_cache_gets_a_cycle) {
   Host host(identity());
   auto started = kiln::get_or_start(host.cache, "k", [&] { return host.cache.flush(), std::string("v"); });
+  host.cache.flush();
   CHECK_EQ(status_of([&] { started.future.get(); }), KILN_CYCLE);
 }
 

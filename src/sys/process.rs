@@ -55,6 +55,14 @@ pub fn random_fraction() -> f64 {
     (random() >> 32) as f64 / (1u64 << 32) as f64
 }
 
+/// If no thread can be started, `run` is dropped.
+pub fn spawn_detached(thread: std::thread::Builder, run: impl FnOnce() + Send + 'static) {
+    #[cfg(not(tsan))]
+    drop(thread.spawn(run));
+    #[cfg(tsan)]
+    super::tsan::spawn_detached(thread, run);
+}
+
 /// Starts a thread that takes none of the signals meant for the host's own.
 pub fn spawn_without_signals<T: Send + 'static>(
     name: &str,

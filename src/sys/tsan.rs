@@ -1,7 +1,7 @@
-//! Fits ThreadSanitizer to Rust's prebuilt standard library, of which it misses two orderings, and to older runtimes.
+//! Fits ThreadSanitizer to Rust's prebuilt standard library, of which it misses some orderings, and to older runtimes.
 
 use std::ffi::{c_int, c_void};
-use std::sync::{LockResult, Mutex, MutexGuard, TryLockError};
+use std::sync::{Arc, LockResult, Mutex, MutexGuard, TryLockError};
 
 /// `__tsan_memory_order_release`.
 const RELEASE: c_int = 3;
@@ -20,6 +20,17 @@ pub fn lock<T>(mutex: &Mutex<T>) -> LockResult<MutexGuard<'_, T>> {
             Err(TryLockError::WouldBlock) => std::thread::yield_now(),
         }
     }
+}
+
+/// The thread drops its own handle, since the count of what a handle shares with it is not instrumented on its side.
+pub fn spawn_detached(thread: std::thread::Builder, run: impl FnOnce() + Send + 'static) {
+    let handle = Arc::new(Mutex::new(None));
+    let (Ok(mut slot), own) = (lock(&handle), Arc::clone(&handle)) else { return };
+    let start = move || {
+        drop(lock(&own).map(|mut slot| slot.take()));
+        run();
+    };
+    *slot = thread.spawn(start).ok();
 }
 
 /// Stands in for the runtime's hook, in this library alone. An `Arc` counts down with `Release`, and its last holder then
