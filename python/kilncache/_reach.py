@@ -8,6 +8,7 @@ import enum
 import functools
 import gc
 import hashlib
+import importlib
 import types
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -27,6 +28,8 @@ _MOST_NAMED = 40
 _RUN_ANY_CODE = ("eval", "exec", "globals", "__import__")
 # Python's own records in a class, other than those that are named with two underscores.
 _BOOKKEEPING = ("_abc_impl", "_is_protocol", "_is_runtime_protocol")
+# Where a class keeps the function that works out its annotations, from Python 3.14 on.
+_ANNOTATORS = ("__annotate__", "__annotate_func__")
 _DESCRIPTORS = (types.FunctionType, staticmethod, classmethod, property)
 
 
@@ -222,6 +225,8 @@ class _Reader(Describer):
         (namespace,) = gc.get_referents(vars(kind))
         bases = self.describe((type(kind), *kind.__bases__), ".__bases__")
         found = {name: value for name, value in namespace.items() if _is_users_attribute(name, value, kind)}
+        if any(callable(namespace.get(name)) for name in _ANNOTATORS):
+            found["__annotations__"] = _lazy_annotations(kind)
         if is_installed:  # A package has made it, perhaps for the user, as `namedtuple` does.
             found = {name: value for name, value in found.items() if _is_option(value)}
         if issubclass(kind, enum.Enum):
@@ -238,6 +243,14 @@ def _runs_any_code(fn: types.FunctionType, name: str) -> Unfollowable:
     return Unfollowable(f"calls {name}() in {fn.__qualname__}, which may run any code")
 
 
+def _lazy_annotations(kind: type) -> object:
+    try:
+        return kind.__annotations__
+    except NameError:  # Some are only for type checkers.
+        annotationlib = importlib.import_module("annotationlib")
+        return annotationlib.get_annotations(kind, format=annotationlib.Format.STRING)
+
+
 def _is_option(value: object, depth: int = 3) -> bool:
     """Whether it is code, or plain data that does not change."""
     if type(value) is tuple:
@@ -249,6 +262,7 @@ def _is_users_attribute(name: str, value: object, kind: type) -> bool:
     if (
         isinstance(value, types.MemberDescriptorType | types.GetSetDescriptorType)
         or type(value).__name__ == "_tuplegetter"
+        or name in _ANNOTATORS
     ):
         return False
     if name[:2] == "__" == name[-2:] or issubclass(kind, enum.Enum):

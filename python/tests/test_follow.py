@@ -11,6 +11,7 @@ import gc
 import pathlib
 import pickle
 import sqlite3
+import sys
 import types
 import typing
 import weakref
@@ -18,7 +19,7 @@ import weakref
 import numpy as np
 import pytest
 
-from kilncache import cached
+from kilncache import Cache, cached
 
 
 @pytest.fixture
@@ -207,3 +208,15 @@ def test_a_function_that_reaches_itself_is_collected(follow):
     del module
     gc.collect()
     assert function() is None
+
+
+def test_a_class_counts_by_its_annotations_even_if_they_name_what_does_not_exist(follow):
+    def key_with(annotation):
+        module = module_of(f"class Config:\n    size: {annotation}\ndef read(): return Config")
+        return follow(module.read).key()
+
+    missing = ["Missing", "Absent"] if sys.version_info >= (3, 14) else ["'Missing'", "'Absent'"]
+    annotations, cache = ["int", "float", *missing], Cache()
+    for each in annotations:
+        cache.put(key_with(each), each)
+    assert [cache.get(key_with(each)) for each in annotations] == annotations
