@@ -556,7 +556,7 @@ $(DEPS)/cpython-%-aarch64/.headers:
 	$(call CONDA_CREATE,--platform linux-aarch64 --no-deps $(call conda_python,$*))
 
 $(FREE_THREADED)/.pytest: scripts/requirements/python.txt $(FREE_THREADED)/.stamp
-	$(@D)/bin/python $(PIP_INSTALL) -r $< $(NUMPY) jaxlib==0.12.2
+	$(@D)/bin/python $(PIP_INSTALL) -r $< $(NUMPY) jax==0.12.2 jaxlib==0.12.2
 	touch $@
 
 $(DEPS)/bazel/.stamp:

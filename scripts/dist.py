@@ -61,8 +61,9 @@ def build_portable_wheel(python: Path, arch: str, settings: list[str], scratch: 
     built = Path(tempfile.mkdtemp(dir=scratch))
     pip: list[str | Path] = [python / "bin/python", "-m", "pip", "--disable-pip-version-check"]
     run(*pip, "wheel", "--no-deps", "--wheel-dir", built, *settings, ".", _PYTHON_HOST_PLATFORM=f"linux-{arch}")
-    # It refuses a wheel that needs more than that platform has.
-    run("auditwheel", "repair", "--plat", f"manylinux_2_28_{arch}", "--only-plat", "--wheel-dir", out, *built.iterdir())
+    # It refuses a wheel that needs more than that platform has. For another machine it can only work out the tag.
+    tag = f"manylinux_2_28_{arch}" if arch == platform.machine() else "auto"
+    run("auditwheel", "repair", "--plat", tag, "--only-plat", "--wheel-dir", out, *built.iterdir())
 
 
 def main() -> None:

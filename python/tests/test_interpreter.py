@@ -1,5 +1,7 @@
 """The package as a guest of the interpreter: imports, and the GIL."""
 
+import sysconfig
+
 import pytest
 from support import run_python
 
@@ -39,7 +41,8 @@ def test_the_package_can_be_imported_again(keep):
         "os.fork() or os._exit(0)",
     ],
 )
-def test_an_eviction_that_waits_for_the_gil_holds_up_no_thread_that_has_it(call):
+def test_an_eviction_that_waits_for_the_gil_holds_up_no_thread_that_has_it(call, monkeypatch):
+    monkeypatch.setenv("PYTHON_GIL", "1")
     # With this switch interval, a thread runs only if the other gives up the GIL by itself.
     code = f"""
         import os, sys, threading, warnings, kilncache
@@ -74,7 +77,9 @@ def test_an_eviction_that_waits_for_the_gil_holds_up_no_thread_that_has_it(call)
         thread.join()
         print(destroyed)
     """
-    assert run_python(code) == "[] ['evictor']"
+    # A free-threaded Python leaves an object's end to the thread that made it.
+    destroyer = "MainThread" if sysconfig.get_config_var("Py_GIL_DISABLED") else "evictor"
+    assert run_python(code) == f"[] ['{destroyer}']"
 
 
 def test_every_callback_has_the_gil(tmp_path):

@@ -140,7 +140,8 @@ def test_an_exception_from_hash_or_eq_is_passed_on(make, method, place):
     faulty = type("Faulty", (), {"__hash__": lambda self: 0, method: fail})
     objects = dict.fromkeys(["weak", "positional", "keyword", "context"], Key())
     cache = make(lambda: objects["context"], fresh)
-    with pytest.raises(KeyError, match=method):
+    # The newest jaxlib wraps it.
+    with pytest.raises(KeyError if make is ours else (KeyError, ValueError), match=method):
         for objects[place] in [faulty(), faulty()]:
             cache(objects["weak"], objects["positional"], x=objects["keyword"])
 
