@@ -125,6 +125,7 @@ pub enum Attempt {
     Acquired,
     HeldElsewhere,
     /// Its holder has just let go. Look for the entry, and then try again.
+    #[cfg_attr(not(feature = "s3"), allow(dead_code))]
     Released,
     /// Waiting would not produce an entry.
     BuildAnyway,
