@@ -104,7 +104,9 @@ def test_one_waiter_takes_over_from_a_killed_builder_whatever_its_rank(start, lo
 
 def test_a_truncated_entry_is_repaired_and_then_hits_in_a_moved_store(start, loss, tmp_path):
     start().finish()
-    entry = max(tmp_path.rglob("*.kiln"), key=os.path.getsize)
+    *lists, entry = sorted(tmp_path.rglob("*.kiln"), key=os.path.getsize)
+    for each in lists:  # A slow compile is listed for preloading, which would find the damage first, and not count it.
+        each.unlink()
     os.truncate(entry, entry.stat().st_size // 2)
     assert start().finish() == SimpleNamespace(compiles=1, rejections=1, loss=loss)
     (tmp_path / "store").rename(tmp_path / "moved")
