@@ -28,6 +28,7 @@ class Run(subprocess.Popen):
         assert self.returncode == status, self.log.read_text()
         said = {word: [line for line in lines if line.startswith(word)] for word in ("compiled", "result", "header")}
         warnings = [line for line in self.log.read_text().splitlines() if line.startswith("kilncache: warning")]
+        warnings = [line for line in warnings if "waits up to" not in line]  # That one depends on the machine's speed.
         return SimpleNamespace(**said, warnings=warnings, log=self.log.read_text())
 
 
