@@ -83,7 +83,7 @@ TEST(a_file_system_without_renameat2_or_hard_links_still_stores) {
       return Fault{call.function == "linkat" && !has_links ? EPERM : 0};
     });
     CHECK(Host(dir.store).build("k"));
-    CHECK(refused > 0);
+    CHECK_EQ(refused == 0, IS_POSIX == 1);  // That back end never asks.
     CHECK(Host(dir.store).has("k"));
     CHECK(dir.files(".tmp").empty());
   }

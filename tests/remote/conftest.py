@@ -2,12 +2,21 @@
 
 import contextlib
 import os
+import signal
 import uuid
 
 import pytest
 from clouds import Azurite, Gcs, MinIO, Nginx
 from peers import Peer
 from servers import HOST, SeaweedFS, Valkey, ValkeyCluster
+
+
+@pytest.fixture(autouse=True)
+def ctrl_c_raises():
+    """A job that a shell has put in the background ignores it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture(autouse=True)

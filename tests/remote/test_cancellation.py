@@ -28,14 +28,6 @@ def proxy(request):
         yield proxy
 
 
-@pytest.fixture(autouse=True)
-def ctrl_c_raises():
-    """A job that a shell has put in the background ignores it."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
 def press_ctrl_c():
     """On another thread than the caller's, so that no system call of the library is interrupted."""
     signal.pthread_kill(threading.get_ident(), signal.SIGINT)

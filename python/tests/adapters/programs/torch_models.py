@@ -98,9 +98,23 @@ def extension():
     spy.say("result", __import__("ctypes").CDLL(path).answer())
 
 
+def keep_gathers():
+    """Gloo's thread frees a finished gather under a lock, and can deadlock there on the GIL, cache or no cache."""
+    c10d, works = torch.distributed.distributed_c10d, []
+    name = "all_gather_single" if torch.__version__ >= "2.15" else "all_gather"
+    original = getattr(c10d, name)
+
+    def gather(*args, **kwargs):
+        works.append(original(*args, **kwargs, async_op=True))
+        works[-1].wait()
+
+    setattr(c10d, name, gather)
+
+
 def collectives():
     from torch.distributed import _functional_collectives as collective
 
+    keep_gathers()
     rank = int(os.environ["RANK"])
     torch.distributed.init_process_group("gloo", init_method=f"file://{os.environ['MEETING']}", rank=rank, world_size=2)
     for talks in (False, True):
