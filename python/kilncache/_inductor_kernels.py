@@ -79,9 +79,9 @@ def _key(command: str, target: str) -> dict[str, object]:
 
 
 def install(entries: Entries) -> None:
-    headers = _Headers()
+    headers, is_probing = _Headers(), contextvars.ContextVar("is_probing", default=False)
 
-    def build(builder: Any) -> None:
+    def build(builder: Any, place: Callable[[bytes, str], str] = _libraries.install) -> None:
         command, target = builder.get_command_line(), builder.get_target_file_path()
 
         def run() -> str:
@@ -92,7 +92,7 @@ def install(entries: Entries) -> None:
 
         entries.get_or_build(
             _key(command, target),
-            lambda data: _libraries.install(data, target),
+            lambda data: place(data, target),
             run,
             lambda path: Path(path).read_bytes(),
         )
@@ -107,8 +107,15 @@ def install(entries: Entries) -> None:
     def probe(call: Call) -> Any:
         flags = call.arguments["self"].build_arch_flags()
         key = {"probe": flags, "code": digest(call.arguments["code"]), "compiler": _compiler()}
-        # A failure may be this machine's alone.
-        return entries.get_or_build(key, lambda _: True, call.proceed, lambda works: b"works" if works else None)
+        # A failure may be this machine's alone, so each tries for itself to load the probe's library.
+        with assigned(is_probing, True):
+            return entries.get_or_build(key, lambda _: True, call.proceed, lambda works: b"works" if works else None)
+
+    def build_if_probe(call: Call) -> Any:
+        if not is_probing.get():
+            return call.proceed()
+        with assigned(is_probing, False):
+            return build(call.arguments["self"], _libraries.write)
 
     codecache = _inductor().codecache
     replace(codecache.CppCodeCache, "load_async", headers.load_kernel)
@@ -118,4 +125,5 @@ def install(entries: Entries) -> None:
         "_worker_compile_cpp",
         lambda call: call.proceed_with(cpp_builders=tuple(map(cached, call.arguments["cpp_builders"]))),
     )
+    replace(_inductor().cpp_builder.CppBuilder, "build", build_if_probe)
     replace(_inductor().cpu_vec_isa.VecISA, "check_build", probe)

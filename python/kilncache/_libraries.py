@@ -51,14 +51,20 @@ class Places:
         return self._folders.get(name, name) + slash + rest
 
 
-def install(content: bytes, path: str | Path) -> str:
-    """Makes the file appear whole. If it is a library that does not load, raises and leaves nothing."""
+def write(content: bytes, path: str | Path) -> str:
+    """Makes the file appear whole."""
     target = Path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         (written := Path(folder, "file")).write_bytes(content)
         written.chmod(0o755)
         written.replace(target)
+    return str(target)
+
+
+def install(content: bytes, path: str | Path) -> str:
+    """As `write`. If it is a library that does not load, raises and leaves nothing."""
+    target = Path(write(content, path))
     try:
         if target.suffix == ".so":
             ctypes.CDLL(str(target))

@@ -17,6 +17,11 @@ def test_two_machines_build_a_graph_and_its_kernel_once(machine):
     assert runs[0].result == runs[1].result != [] and not runs[0].warnings
 
 
+def test_a_probe_is_built_once_even_if_it_does_not_load(machine):
+    runs = [machine().run(f"{PROGRAM} probes") for _ in range(2)]
+    assert [(len(each.compiled), each.result) for each in runs] == [(count, ["result True False"]) for count in (2, 0)]
+
+
 @wide
 class TestTorch(Promises):
     small, variables_of_small = f"{PROGRAM} small", QUICK

@@ -51,6 +51,12 @@ def inference():
     show(torch.compile(lambda x: (x.sin() * 2).sum(1), dynamic=False)(matrix(2)))
 
 
+def probes():
+    """The second builds and does not load, as every probe does with conda-forge's PyTorch."""
+    check = torch._inductor.cpu_vec_isa.invalid_vec_isa.check_build
+    spy.say("result", check("int one() { return 1; }"), check("extern int missing; int two() { return missing; }"))
+
+
 def training():
     weight = matrix(4).requires_grad_()
     loss = torch.compile(lambda x: (x @ weight).tanh().sum())(matrix(2))
