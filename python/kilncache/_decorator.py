@@ -54,6 +54,10 @@ class CachedFunction(Generic[P, R]):
                 hit := self.cache._handle.probe_call(binder, self._fn, fields, args, kwargs, watch, checks)
             ) is not binder:
                 return hit  # type: ignore[no-any-return]
+        return self._look_up(*args, **kwargs)
+
+    def _look_up(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Apart from `__call__`, where the lambda's variables would cost each hit three cells."""
         return self.cache.get_or_create(self.key(*args, **kwargs), lambda: self._reusable(self._fn(*args, **kwargs)))
 
     def key(self, /, *args: P.args, **kwargs: P.kwargs) -> dict[str, object]:
