@@ -53,7 +53,7 @@ class Identity:
         return self._fields() | arguments
 
     def current(self) -> tuple[dict[str, object], None, None]:
-        """For `probe_call`: the fields, and no watch."""
+        """For a native hit: the fields, and no watch."""
         return self._fields(), None, None
 
     def _fields(self) -> dict[str, object]:

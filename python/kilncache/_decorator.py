@@ -9,7 +9,7 @@ import inspect
 import io
 import types
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from . import _native
 from ._cache import Cache
@@ -24,7 +24,7 @@ R = TypeVar("R")
 _PLAIN = (int, float, str, bytes)
 
 
-class CachedFunction(Generic[P, R]):
+class CachedFunction(_native.CachedFunction, Generic[P, R]):
     """A function that runs once for each set of arguments. Its `cache` holds the results."""
 
     __qualname__: str
@@ -47,17 +47,12 @@ class CachedFunction(Generic[P, R]):
         is_plain = type(fn) is types.FunctionType and not hasattr(fn, "__signature__")
         self._binder = _native.Binder(fn.__code__) if is_plain else None
 
-    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        if (binder := self._binder) is not None:
-            fields, watch, checks = self._identity.last or self._identity.current()
-            if (
-                hit := self.cache._handle.probe_call(binder, self._fn, fields, args, kwargs, watch, checks)
-            ) is not binder:
-                return hit  # type: ignore[no-any-return]
-        return self._look_up(*args, **kwargs)
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
     def _look_up(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Apart from `__call__`, where the lambda's variables would cost each hit three cells."""
+        """A call that the base class could not answer from memory."""
         return self.cache.get_or_create(self.key(*args, **kwargs), lambda: self._reusable(self._fn(*args, **kwargs)))
 
     def key(self, /, *args: P.args, **kwargs: P.kwargs) -> dict[str, object]:

@@ -16,7 +16,7 @@ class Follower:
     def __init__(self, fn: Callable[..., Any], name: str) -> None:
         self._fn, self._name = fn, name
         self._reach: Reach | None = None
-        #: For `probe_call`: the field of the function, the watch that says whether that holds, and the watch's checks.
+        #: For a native hit: the field of the function, the watch that says whether that holds, and the watch's checks.
         self.last: tuple[dict[str, object], Any, object] | None = None
 
     def current(self) -> tuple[dict[str, object], Any, object]:

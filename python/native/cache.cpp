@@ -1,14 +1,14 @@
 // The handles behind kilncache.Cache. Builders run in Python, between `acquire` and `publish`, above no native frame.
 
+#include "cache.hpp"
+
 #include <atomic>
 #include <vector>
 
 #include "background.hpp"
-#include "binder.hpp"
 #include "key.hpp"
 #include "store.hpp"
 #include "values.hpp"
-#include "watch.hpp"
 
 namespace kiln::python {
 namespace {
@@ -138,26 +138,6 @@ nb::object get(Cache& cache, nb::handle key, const nb::tuple& settings, nb::hand
   Lookup lookup(cache, key, settings);
   Ref ref;
   return lookup.get(ref) ? ref.object() : nb::borrow(otherwise);
-}
-
-// What memory has for a call of `function`, or else `binder`. `fields` is the part of the key that names the function.
-// With a `watch`, they hold only as long as that does, and only for plain arguments.
-nb::object probe_call(Cache& cache, nb::pointer_and_handle<Binder> binder, nb::handle function, const nb::dict& fields,
-                      const nb::tuple& args, const nb::dict& kwargs, const Watch* watch, nb::handle checks) {
-  const nb::object values = binder.p->bind(function, args, kwargs);
-  if (!values.is_valid() || (watch != nullptr && !(is_plain(values) && watch->holds(checks))))
-    return nb::borrow(binder.h);
-  Call call;
-  const Key key(fields, binder.p->names(), nb::borrow<nb::tuple>(values), cache.values.held);
-  // The whole lookup refuses such a key, or warns of it.
-  if (cache.has_store && key.kind == KILN_KEY_HOST) return nb::borrow(binder.h);
-  kiln_request request{};
-  request.struct_size = sizeof request;
-  request.flags = KILN_REQUEST_PROBE;
-  request.key_kind = key.kind;
-  Ref ref;
-  const bool is_hit = call.finish(kiln_cache_get(cache.handle, key.data, key.size, &request, &ref)) == KILN_OK;
-  return is_hit ? ref.object() : nb::borrow(binder.h);
 }
 
 // None unless the value is in memory.
@@ -313,6 +293,21 @@ void fail(Ticket& ticket, const nb::bytes& message) {
 
 }  // namespace
 
+nb::object probe_fields(nb::handle handle, nb::handle fields, const std::vector<Name>& names, const nb::tuple& values) {
+  auto& cache = nb::cast<Cache&>(handle);
+  Call call;
+  const Key key(fields, names, values, cache.values.held);
+  // The whole lookup refuses such a key, or warns of it.
+  if (cache.has_store && key.kind == KILN_KEY_HOST) return {};
+  kiln_request request{};
+  request.struct_size = sizeof request;
+  request.flags = KILN_REQUEST_PROBE;
+  request.key_kind = key.kind;
+  Ref ref;
+  const bool is_hit = call.finish(kiln_cache_get(cache.handle, key.data, key.size, &request, &ref)) == KILN_OK;
+  return is_hit ? ref.object() : nb::object();
+}
+
 void bind_cache(nb::module_& module) {
   const auto any = nb::arg().none();
 
@@ -331,10 +326,6 @@ void bind_cache(nb::module_& module) {
 
   nb::class_<Task>(module, "Task").def("__call__", &Task::run, nb::lock_self());
 
-  nb::class_<Watch>(module, "Watch").def(nb::init<nb::tuple>()).def("holds", &Watch::holds);
-
-  nb::class_<Binder>(module, "Binder").def(nb::init<nb::handle>()).def("arguments", &Binder::arguments);
-
   nb::class_<Cache>(module, "Cache", collectable<Cache>(), nb::is_weak_referenceable())
       .def("__init__",
            [](Cache* self, const char* name, const char* compat, uint32_t policy, uint32_t mode, uint64_t min_store_ns,
@@ -352,7 +343,6 @@ void bind_cache(nb::module_& module) {
            })
       .def("get", get, any, nb::arg(), any)
       .def("probe", probe)
-      .def("probe_call", probe_call, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), any, any)
       .def("acquire", acquire, any, nb::arg())
       .def("put", put, any, nb::arg(), any)
       .def("erase", erase, any, nb::arg())

@@ -7,6 +7,7 @@
 namespace kiln::python {
 
 void bind_cache(nanobind::module_& module);
+void bind_cached_function(nanobind::module_& module);
 void bind_key(nanobind::module_& module);
 void bind_store(nanobind::module_& module);
 void bind_tensor(nanobind::module_& module);
@@ -52,6 +53,7 @@ NB_MODULE(_native, module) {
   bind_store(module);
   bind_tensor(module);
   bind_cache(module);
+  bind_cached_function(module);
   bind_weakref_lru_cache(module);
   first = module.inc_ref().ptr();
   Py_AtExit([] { first = nullptr; });  // A host may start another interpreter.

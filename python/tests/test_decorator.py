@@ -273,3 +273,12 @@ def test_static_and_class_methods_can_be_cached(tmp_path):
     Kernels.named.cache.attach(tmp_path)
     assert (Kernels.named(1), MoreKernels().named(1)) == (b"Kernels 1", b"MoreKernels 1")
     assert Kernels().named(1) is Kernels.named(1) and Kernels.named.cache.stats().store_writes == 2
+
+
+def test_an_argument_past_the_limit_of_depth_is_refused_and_later_calls_hit():
+    wrap, deep = cached(lambda value: [value]), ()
+    for _ in range(100):
+        deep = (deep,)
+    with pytest.raises(ValueError, match="limit of 64"):
+        wrap(deep)
+    assert wrap(1) is wrap(value=1)
