@@ -16,7 +16,9 @@ build:
     - cmake -S . -B out -G Ninja $CMAKE_ARGS $OPTIONS
     - cmake --build out
     - cmake --install out --prefix "$PREFIX"
-    - CMAKE_ARGS="$CMAKE_ARGS $OPTIONS" $PYTHON -m pip install --no-deps --no-build-isolation .
+    # conda-forge's nanobind and scikit-build-core are older than pyproject.toml asks for, so pip fetches them.
+    - unset PIP_NO_INDEX PIP_NO_DEPENDENCIES PIP_NO_BUILD_ISOLATION
+    - CMAKE_ARGS="$CMAKE_ARGS $OPTIONS" $PYTHON -m pip install --no-deps .
 
 requirements:
   build:
@@ -28,10 +30,8 @@ requirements:
     - ninja
     - rust >=1.89
   host:
-    - nanobind >=3.1,<4
     - pip
     - python
-    - scikit-build-core >=1.2,<2
   run:
     - python
   run_exports:
