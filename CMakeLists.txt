@@ -42,9 +42,10 @@ function(kiln_strict target)
     $<$<COMPILE_LANGUAGE:CXX>:-Wnon-virtual-dtor>)
 endfunction()
 
-# pip has installed the header for the build of a wheel: see pyproject.toml.
+# pip has installed the header for the build of a wheel: see pyproject.toml. It lies outside the root to which
+# conda and cross toolchains confine searches.
 if(SKBUILD AND NOT KILN_XLA_DIR)
-  find_path(kiln_xla_package include/pjrt_c_api.h PATH_SUFFIXES xla_plugins/xla_cpu_pjrt)
+  find_path(kiln_xla_package include/pjrt_c_api.h PATH_SUFFIXES xla_plugins/xla_cpu_pjrt NO_CMAKE_FIND_ROOT_PATH)
   if(kiln_xla_package)
     set(KILN_XLA_DIR "${kiln_xla_package}")
   endif()

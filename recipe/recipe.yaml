@@ -44,6 +44,8 @@ tests:
   - script:
       - kilncache doctor store
       - test -f "$PREFIX/lib/cmake/kilncache/kilncacheConfig.cmake"
+      - if: linux
+        then: python -m kilncache --pjrt-plugin
 
 about:
   summary: The cache that an ML framework puts in front of its compiler
