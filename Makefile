@@ -73,7 +73,7 @@ IN_PARALLEL := --numprocesses 4 --dist worksteal
 .PHONY: python configure-python python-tools test-python test-cli test-jax
 .PHONY: test-torch test-gt4py test-remote servers libraries test-tsan test-soak soak soak-worker
 OLDER_JAX_TESTS := $(addprefix test-jax-,$(OLDER_JAX))
-.PHONY: test-flax-oldest bench-warm-start test-pjrt test-torch-xla bench-pjrt test-layers test-old-reader test-wide test-release test-torchref test-jax-newest $(OLDER_JAX_TESTS) git-install
+.PHONY: test-flax-oldest bench-warm-start test-pjrt test-torch-xla bench-pjrt test-layers test-wide test-release test-torchref test-jax-newest $(OLDER_JAX_TESTS) git-install
 ADAPTER_TESTS := $(addprefix test-triton-,$(TRITON)) $(addprefix test-numba-,$(NUMBA)) $(addprefix test-pytorch-,$(PYTORCH))
 .PHONY: test-adapters $(ADAPTER_TESTS) bench-inductor bench-waiting clouds test-remote-wide test-million
 .PHONY: test-examples test-posix test-free-threaded check-macos test-dist test-bazel dist-here cross-tools conda-package
@@ -195,7 +195,7 @@ endif
 test-all: test test-examples test-jax-newest test-libtorch test-ffi test-torch test-adapters test-gt4py test-remote test-soak
 
 # Each supported version of a framework. Too slow for every change.
-test-wide: test-jax test-jax-newest $(OLDER_JAX_TESTS) test-flax-oldest test-torchref test-old-reader test-torch-xla \
+test-wide: test-jax test-jax-newest $(OLDER_JAX_TESTS) test-flax-oldest test-torchref test-torch-xla \
 	$(ADAPTER_TESTS) test-remote-wide test-million test-posix test-free-threaded check-macos test-dist test-bazel
 
 test-rust:
@@ -212,11 +212,7 @@ test-abi: library $(VENV)/.abi
 	KILN_BUILD_DIR="$(BUILD)" $(VENV)/bin/python -m unittest discover -v -s tests/abi
 
 test-release: library python
-	KILN_BUILD_DIR="$(BUILD)" $(PYTEST) tests/release/test_release.py
-
-# Builds release 0.1.0 from the repository's history.
-test-old-reader: python
-	$(PYTEST) tests/release/test_old_reader.py
+	KILN_BUILD_DIR="$(BUILD)" $(PYTEST) tests/release
 
 # The folders under python/tests have large dependencies, and targets of their own.
 test-python: python jax

@@ -106,7 +106,7 @@
 // New entries are compressed, where that pays. This is the default for all but a directory.
 #define KILN_STORE_COMPRESS 4u
 
-// No new entry is compressed, so that release 0.1.0 can read each. This overrides `KILN_STORE_COMPRESS`.
+// No new entry is compressed. This overrides `KILN_STORE_COMPRESS`.
 #define KILN_STORE_NO_COMPRESS 8u
 
 // The key was not seen before, or too long ago.

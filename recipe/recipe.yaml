@@ -1,6 +1,6 @@
 # For rattler-build: `make conda-package`.
 context:
-  version: 0.1.1
+  version: 0.2.0
 
 package:
   name: kilncache

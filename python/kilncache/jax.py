@@ -23,7 +23,7 @@ from ._adapter import Call, Peeker, Seam, Tally, UnsupportedError, difference, o
 from ._jax_compilation import Compilation, Loaded, current, deserialize
 from ._jax_preload import Preloader, Request
 
-__all__ = ["UnsupportedJaxError", "enable"]
+__all__ = ["enable"]
 
 _OLDEST, _NEWEST = "0.6.1", "0.12.2"
 
@@ -61,10 +61,6 @@ _FLAGS = (
 
 # JAX keeps the loaded executables, so their bytes are seldom asked for twice.
 _ENTRIES_IN_MEMORY = 8
-
-
-class UnsupportedJaxError(UnsupportedError):
-    """The installed JAX differs from the one that this module was written for. Nothing was changed."""
 
 
 class _Settings(NamedTuple):
@@ -234,14 +230,14 @@ def enable(
         The cache, for its `stats` and `report`.
 
     Raises:
-        UnsupportedJaxError: JAX's internals differ from those expected.
+        UnsupportedError: JAX's internals differ from those expected.
     """
     global _hooks
     jax: Any = importlib.import_module("jax")
     with _lock:
         missing = (f"it has no option {flag}" for flag in _FLAGS if flag not in jax.config.values)
         if _hooks is None and (found := difference(_SEAMS) or next(missing, None)):
-            raise UnsupportedJaxError(
+            raise UnsupportedError(
                 f"kilncache.jax cannot work with JAX {jax.__version__}: {found}. Nothing was changed. "
                 f"Install 'jax>={_OLDEST},<={_NEWEST}', or use JAX's own cache with jax_compilation_cache_dir."
             )

@@ -22,7 +22,7 @@ pub const KILN_STORE_READ_ONLY: u32 = 1u32;
 pub const KILN_STORE_SHARED: u32 = 2u32;
 /// New entries are compressed, where that pays. This is the default for all but a directory.
 pub const KILN_STORE_COMPRESS: u32 = 4u32;
-/// No new entry is compressed, so that release 0.1.0 can read each. This overrides `KILN_STORE_COMPRESS`.
+/// No new entry is compressed. This overrides `KILN_STORE_COMPRESS`.
 pub const KILN_STORE_NO_COMPRESS: u32 = 8u32;
 
 /// The settings of a store.

@@ -286,7 +286,7 @@ def test_other_internals_are_a_clear_error_and_nothing_changes(
     else:
         monkeypatch.setattr(module, name, replacement)
     before = snapshot()
-    with pytest.raises(kilncache.jax.UnsupportedJaxError, match=message) as caught:
+    with pytest.raises(kilncache.UnsupportedError, match=message) as caught:
         kilncache.jax.enable(tmp_path / "store")
     advice = re.search(r"Install 'jax>=(.+),<=(.+?)'", str(caught.value))
     oldest, newest = (tuple(map(int, version.split("."))) for version in advice.groups())
