@@ -9,14 +9,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
-from kilncache import Cache, Store
+from proxy import Proxy
+from servers import Valkey
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests/remote"))
-from proxy import Proxy  # noqa: E402
-from servers import Valkey  # noqa: E402
+from kilncache import Cache, Store
 
 FORK = multiprocessing.get_context("fork")
 

@@ -8,13 +8,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
+
+from proxy import Proxy
+from servers import HOST, SeaweedFS, Valkey
+from support import ROOT
 
 import kilncache
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests/remote"))
-from proxy import Proxy  # noqa: E402
-from servers import HOST, ROOT, SeaweedFS, Valkey  # noqa: E402
 
 # From when to when, in seconds of waiting.
 WINDOWS = ((0, 1), (1, 10), (10, 20))

@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from conftest import SPY, WRAPPER, assert_compiles_once, listing
+from pjrt_clients import SPY, WRAPPER, assert_compiles_once, listing
 
 PROGRAM = """
 import jax, numpy as np

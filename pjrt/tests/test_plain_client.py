@@ -7,7 +7,8 @@ import subprocess
 import sys
 
 import pytest
-from conftest import BUILD, REAL, ROOT, SPY, WRAPPER, assert_compiles_once, listing
+from pjrt_clients import REAL, SPY, WRAPPER, assert_compiles_once, listing
+from support import BUILD, ROOT
 
 CLIENT = BUILD / "examples/xla_executor/pjrt_client"
 PROGRAM = """

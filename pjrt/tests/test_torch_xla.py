@@ -1,6 +1,7 @@
 """torch_xla, unchanged, on the wrapper."""
 
-from conftest import ROOT, SPY, WRAPPER, assert_compiles_once, listing
+from pjrt_clients import SPY, WRAPPER, assert_compiles_once, listing
+from support import ROOT
 
 PROGRAM = """
 import torch, torch_xla

@@ -4,9 +4,9 @@ import os
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+from support import ROOT
+
 # What Bazel 7 itself depends on.
 UNUSED = "apple_support buildozer protobuf rules_java rules_license rules_proto rules_python zlib".split()
 HOST = 'use_repo(use_extension("//host:extension.bzl", "host_platform"), "host_platform")'

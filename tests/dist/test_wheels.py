@@ -7,8 +7,8 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from support import ROOT
 
-ROOT = Path(__file__).resolve().parents[2]
 DIST = Path(os.environ["KILN_DIST"]).resolve()
 TOOLS = ROOT / ".deps/venv/bin"
 

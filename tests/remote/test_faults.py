@@ -12,9 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from clouds import Azurite, Gcs, MinIO, Nginx
-from faults import BUILD, OBJECT_STORES, VALUE, assert_recovers, compile_c, new_cache, warm_cache, wide
+from faults import OBJECT_STORES, VALUE, assert_recovers, compile_c, new_cache, warm_cache, wide
 from proxy import Proxy, reset, s3_error
-from servers import HOST, ROOT, SeaweedFS, Valkey, free_ports, until
+from servers import HOST, SeaweedFS, Valkey, free_ports, until
+from support import BUILD, ROOT
 
 from kilncache import Reason
 

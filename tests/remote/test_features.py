@@ -3,7 +3,8 @@
 import subprocess
 
 import pytest
-from servers import HOST, ROOT
+from servers import HOST
+from support import ROOT
 
 FEATURES = ["--locked", "--no-default-features", "--features", "cli"]
 # Not cargo's own folder, whose command has every feature.

@@ -13,7 +13,8 @@ from pathlib import Path
 
 import pytest
 from peers import new_cache
-from servers import HOST, ROOT
+from servers import HOST
+from support import ROOT
 
 GROUPS, GROUP_SIZE = 8, 4
 

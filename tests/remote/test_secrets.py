@@ -5,9 +5,9 @@ import subprocess
 import sys
 
 import pytest
-from faults import BUILD
 from proxy import Proxy, s3_error
 from servers import HOST, Valkey, free_ports
+from support import BUILD
 
 SECRET = "hunter2"
 

@@ -5,11 +5,11 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from jax_support import STORES_CALLBACKS
+from support import ROOT
 
 
 class Worker:
@@ -18,7 +18,7 @@ class Worker:
     def __init__(self, *options):
         self.lines = []
         self.process = subprocess.Popen(
-            [sys.executable, Path(__file__).with_name("jax_worker.py"), *options],
+            [sys.executable, ROOT / "tests/helpers/jax_worker.py", *options],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

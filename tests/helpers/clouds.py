@@ -12,7 +12,8 @@ import time
 from pathlib import Path
 from urllib.parse import quote, unquote, urlencode
 
-from servers import HOST, PROGRAMS, ROOT, SeaweedFS, Server, free_ports
+from servers import HOST, PROGRAMS, SeaweedFS, Server, free_ports
+from support import ROOT
 
 
 class ObjectServer(Server):

@@ -1,9 +1,14 @@
-"""Shared by the tests of the cache."""
+"""What any suite may need: the folders of the project and of its build, and running programs."""
 
+import os
 import subprocess
 import sys
 import textwrap
 import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("KILN_BUILD_DIR", ROOT / "build/dev")).resolve()
 
 
 def until(condition):

@@ -11,7 +11,8 @@ import subprocess
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+from support import ROOT
+
 PROGRAMS = ROOT / ".deps/servers/bin"
 HOST = "127.0.0.1"
 # Each of pytest-xdist's workers has ports of its own.

@@ -1,4 +1,4 @@
-"""Runs the command, and fills stores for it. tests/remote uses this too."""
+"""Runs the command, and fills stores for it."""
 
 import json
 import os

@@ -17,7 +17,7 @@ from jax_support import COMPILE, GARBAGE, call_back
 
 import kilncache.jax
 
-sys.path.append(str(Path(__file__).resolve().parents[3] / "benches"))
+sys.path.append(str(Path(__file__).resolve().parents[2] / "benches"))
 from jax_transformer import train  # noqa: E402
 
 

@@ -1,16 +1,14 @@
 """Shared by the tests of faults, leases and secrets."""
 
-import os
 import random
 import subprocess
-from pathlib import Path
 
 import pytest
-from servers import ROOT, until
+from servers import until
+from support import ROOT
 
 import kilncache
 
-BUILD = Path(os.environ.get("KILN_BUILD_DIR", ROOT / "build/dev"))
 # Does not compress.
 VALUE = random.Random(0).randbytes(256 << 10)
 OBJECT_STORES = ["seaweedfs", "minio", "azurite", "gcs", "nginx"]
@@ -43,6 +41,6 @@ def assert_recovers(cache):
 
 
 def compile_c(name, output, *options):
-    source = Path(__file__).with_name(name)
+    source = ROOT / "tests/remote" / name
     subprocess.run(["cc", "-Wall", "-Wextra", "-Werror", source, "-o", output, *options], check=True)
     return output

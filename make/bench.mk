@@ -1,0 +1,63 @@
+# Benchmarks: in release, and one at a time, so that none competes with another.
+
+BENCH_ARGS ?=
+
+CPP_BENCHES := $(addprefix bench-,dispatch eviction memory store trie fingerprint)
+BENCH_BUILD = $(BUILD)-bench
+CONFIGURE_BENCH = $(CONFIGURE) -B $(BENCH_BUILD) -DKILN_CARGO_PROFILE=release -DCMAKE_BUILD_TYPE=Release \
+	-DKILN_BUILD_BENCHES=ON -Wno-unused-cli $(CMAKE_FLAGS)
+BENCH_PYTHON = PYTHONPATH="$(abspath $(BENCH_BUILD))/site:$(HELPERS)" $(VENV)/bin/python
+
+bench: bench-dispatch bench-python-hits bench-hit $(CPP_BENCHES) bench-python bench-remote bench-background bench-pjrt \
+	bench-waiting bench-inductor
+
+bench-hit: tools torch peers
+	$(CONFIGURE_BENCH) -DKILN_TORCH_DIR="$(TORCH)" -DKILN_PEERS_DIR="$(DEPS)/peers"
+	$(COMPILE) $(BENCH_BUILD) -j $(JOBS) --target bench_hit
+	$(BENCH_BUILD)/benches/bench_hit --csv $(BENCH_BUILD)/hits.csv $(BENCH_ARGS)
+
+$(CPP_BENCHES): bench-%: tools
+	$(CONFIGURE_BENCH)
+	$(COMPILE) $(BENCH_BUILD) -j $(JOBS) --target bench_$*
+	$(BENCH_BUILD)/benches/bench_$* $(BENCH_ARGS)
+
+bench-python: bench-python-hits bench-warm-start
+	$(BENCH_PYTHON) benches/jax_cache.py
+
+bench-warm-start: bench-package $(FLAX)/.stamp
+	PYTHONPATH="$(abspath $(BENCH_BUILD))/site:$(FLAX)" $(VENV)/bin/python benches/jax_warm_start.py
+
+bench-python-hits: bench-package $(VENV)/.bench $(DEPS)/torchref/.stamp
+	$(BENCH_PYTHON) benches/cached.py
+	PYTHONPATH="$(abspath $(BENCH_BUILD))/site:$(DEPS)/torchref" $(TORCH)/bin/python benches/forward_cache.py
+	$(BENCH_PYTHON) benches/weakref_lru_cache.py
+
+bench-remote: bench-package servers
+	$(BENCH_PYTHON) benches/remote.py
+
+bench-waiting: bench-package clouds
+	cargo test --locked --lib simulation -- --nocapture
+	$(BENCH_PYTHON) benches/waiting.py
+
+# Downloads distilgpt2.
+bench-inductor: bench-package servers $(DEPS)/transformers/.stamp
+	PYTHONPATH="$(abspath $(BENCH_BUILD))/site:$(HELPERS):$(DEPS)/transformers" $(TORCH)/bin/python benches/inductor.py
+
+bench-background: bench-package servers
+	$(BENCH_PYTHON) benches/background.py
+
+bench-pjrt: tools xla jax
+	$(CONFIGURE_BENCH) $(WITH_XLA)
+	$(COMPILE) $(BENCH_BUILD) -j $(JOBS) --target kilncache_pjrt
+	$(VENV)/bin/python benches/pjrt.py $(BENCH_BUILD)/lib/libkilncache_pjrt.so $(DEPS)/xla/xla_cpu_pjrt.so
+
+bench-package: tools python-tools jax
+	$(CONFIGURE_BENCH) -DKILN_BUILD_PYTHON=ON -DPython_EXECUTABLE="$(VENV)/bin/python"
+	$(COMPILE) $(BENCH_BUILD) -j $(JOBS) --target kilncache_python
+
+# From the last `make bench-hit`.
+chart:
+	$(PYTHON) benches/chart.py $(BENCH_BUILD)/hits.csv docs/hits.svg
+
+.PHONY: bench bench-hit bench-python bench-warm-start bench-python-hits bench-remote bench-waiting bench-inductor
+.PHONY: bench-background bench-pjrt bench-package chart $(CPP_BENCHES)
