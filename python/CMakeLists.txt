@@ -9,7 +9,7 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS native/*.cpp)
 # The stable ABI is for a wheel that asks for it, with wheel.py-api=cp312. FREE_THREADED means nothing to other Pythons.
 if(SKBUILD_SABI_COMPONENT)
   set(abi STABLE_ABI)
@@ -19,6 +19,7 @@ if(CMAKE_CROSSCOMPILING AND NOT abi)
   # The interpreter that was found would name its own machine.
   set_target_properties(kilncache_python PROPERTIES SUFFIX .so)
 endif()
+target_include_directories(kilncache_python PRIVATE native)
 target_link_libraries(kilncache_python PRIVATE kilncache::kilncache)
 set(origin @loader_path)
 if(NOT APPLE)
@@ -43,7 +44,8 @@ else()
   set_target_properties(kilncache_python PROPERTIES NO_SYSTEM_FROM_IMPORTED OFF)
   # Links, so that an edit shows without a build.
   file(MAKE_DIRECTORY "${package}")
-  file(GLOB modules CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/kilncache" kilncache/[a-z]* kilncache/_*.py*)
+  file(GLOB modules CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/kilncache" kilncache/*)
+  list(REMOVE_ITEM modules __pycache__)
   foreach(module IN LISTS modules)
     file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/kilncache/${module}" "${package}/${module}" SYMBOLIC)
   endforeach()

@@ -59,9 +59,12 @@ def when_imported(name: str, callback: "Callable[[], object]") -> None:
 
 
 def _enable(name: str) -> None:
-    from kilncache._adapter import enable_or_warn
+    import importlib
 
-    enable_or_warn(name)
+    from kilncache._adapters.adapter import or_warn
+
+    # No adapter imports its framework at its top.
+    or_warn(name, lambda: importlib.import_module(f"kilncache.{name}")._enable_from_environment())
 
 
 def start() -> None:

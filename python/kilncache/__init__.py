@@ -1,12 +1,17 @@
 """The cache that an ML framework puts in front of its compiler: compile once, across threads and processes."""
 
-from ._adapter import UnsupportedError
-from ._cache import Cache, Ticket
-from ._decorator import CachedFunction, cached
-from ._directory import Directory, DirectoryCache
-from ._errors import BuildError, CycleError, Error
-from ._future import Future
+from ._adapters.adapter import UnsupportedError
+from ._cache.cache import Cache, Ticket
+from ._cache.directory import Directory, DirectoryCache
+from ._cache.future import Future
+from ._cache.observe import Event, Reason, Stats, StoreStats
+from ._cache.request import Request
+from ._cache.store import HostStore, Store
+from ._cached.decorator import CachedFunction, cached
 from ._native import (
+    BuildError,
+    CycleError,
+    Error,
     Fingerprint,
     Owner,
     TensorState,
@@ -16,9 +21,6 @@ from ._native import (
     weakref_lru_cache,
 )
 from ._native import version as __version__
-from ._observe import Event, Reason, Stats, StoreStats
-from ._request import Request
-from ._store import HostStore, Store
 
 __all__ = [
     "BuildError",

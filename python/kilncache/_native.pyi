@@ -2,8 +2,8 @@ from collections.abc import Callable, Sequence
 from types import CodeType
 from typing import Any, Generic, ParamSpec, TypeVar
 
-from ._hooks import Hooks
-from ._request import Settings
+from ._cache.hooks import Hooks
+from ._cache.request import Settings
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")

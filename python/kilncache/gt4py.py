@@ -7,7 +7,7 @@ from typing import Any
 
 from gt4py.next.otf import workflow
 
-from . import Cache
+from ._cache.cache import Cache
 
 __all__ = ["CachedStep", "StepCache"]
 

@@ -18,14 +18,14 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from ._adapter import Call, Seam, replace, require, warn
-from ._cache import Cache
-from ._claims import Claim, Entries, assigned
-from ._libraries import host
-from ._packages import package_of
-from ._reach import Reach
-from ._store import Location, Store
-from ._values import Unfollowable, digest
+from ._adapters.adapter import Call, Seam, replace, require, warn
+from ._adapters.claims import Claim, Entries, assigned
+from ._adapters.libraries import host
+from ._cache.cache import Cache
+from ._cache.store import Location, Store
+from ._cached.reach import Reach
+from ._keys.packages import package_of
+from ._keys.values import Unfollowable, digest
 
 __all__ = ["enable"]
 

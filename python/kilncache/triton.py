@@ -13,13 +13,13 @@ import sysconfig
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ._adapter import Call, Seam, replace, require
-from ._archive import File, pack, unpack
-from ._cache import Cache
-from ._claims import Claim, Entries, assigned
-from ._libraries import Places, digest_of, host, install
-from ._store import Location, Store
-from ._values import SCALARS
+from ._adapters.adapter import Call, Seam, replace, require
+from ._adapters.claims import Claim, Entries, assigned
+from ._adapters.libraries import Places, digest_of, host, install
+from ._cache.archive import File, pack, unpack
+from ._cache.cache import Cache
+from ._cache.store import Location, Store
+from ._keys.values import SCALARS
 
 __all__ = ["enable"]
 

@@ -3,7 +3,8 @@
 import pytest
 from released_keys import KEYS
 
-from kilncache import _keys, _native
+from kilncache import _native
+from kilncache._keys.forms import stable_form
 
 # From the extension of release 0.1.0.
 RELEASED = {
@@ -54,4 +55,4 @@ RELEASED = {
 
 @pytest.mark.parametrize("name", KEYS)
 def test_a_key_has_the_bytes_of_the_release(name):
-    assert _native.split_key(KEYS[name], _keys.stable_form) == (RELEASED[name], [])
+    assert _native.split_key(KEYS[name], stable_form) == (RELEASED[name], [])

@@ -9,7 +9,7 @@ from operating import COMMAND
 
 COMPILER = """
 import os, kilncache
-from kilncache._adapter import Tally, open_cache
+from kilncache._adapters.adapter import Tally, open_cache
 os.chdir("/")
 cache = open_cache("toy", "1", None)
 with cache.acquire("key") as ticket:

@@ -4,7 +4,7 @@ import pytest
 from promises import Promises
 
 import kilncache.triton
-from kilncache._archive import File, pack
+from kilncache._cache.archive import File, pack
 
 # Line tables would put each machine's paths into the binaries that are compared.
 VARIABLES = {"KILN_ENABLE": "triton", "TRITON_DISABLE_LINE_INFO": "1"}

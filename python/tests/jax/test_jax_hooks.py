@@ -15,7 +15,7 @@ from jax_support import COMPILE, GARBAGE, STORES_CALLBACKS, VERSION, call_back
 
 import kilncache
 import kilncache.jax
-from kilncache import _jax_preload
+from kilncache.jax import _adapter, _preload
 
 jax.config.update("jax_platforms", "cpu")
 
@@ -30,7 +30,7 @@ HOOKED = (
 
 @pytest.fixture(autouse=True)
 def untouched_jax(monkeypatch):
-    for module, name in (*HOOKED, (kilncache.jax, "_hooks")):
+    for module, name in (*HOOKED, (_adapter, "_hooks")):
         monkeypatch.setattr(module, name, getattr(module, name))
     before = dict(jax.config.values)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
@@ -179,7 +179,7 @@ def test_an_entry_that_does_not_load_is_replaced_also_after_a_profile_guided_pro
 
     store_an_entry_that_does_not_load(tmp_path, monkeypatch)
     kilncache.jax.enable(tmp_path)
-    kilncache.jax.replace(compiler, "_cache_read", probe_first)
+    _adapter.replace(compiler, "_cache_read", probe_first)
     with pytest.warns(UserWarning, match="Error reading persistent compilation cache"):
         run()
     cache = kilncache.jax.enable(tmp_path)
@@ -318,7 +318,7 @@ def test_a_miss_names_the_function_and_what_changed(tmp_path):
 
 def test_an_entry_under_the_key_of_release_0_1_0_is_found(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(kilncache.jax.Compilation, "key_of", lambda self, key: key)
+        patch.setattr(_adapter.Compilation, "key_of", lambda self, key: key)
         kilncache.jax.enable(tmp_path)
         run()
     monkeypatch.setattr(compiler, COMPILE, pytest.fail)
@@ -341,9 +341,9 @@ def test_short_compiles_are_stored_unless_the_user_has_set_a_threshold(tmp_path,
 
 def next_run(store):
     """Ends the run of the last `enable`, and begins another whose guesses are loaded."""
-    kilncache.jax._hooks.settings.preloader._end()
+    _adapter._hooks.settings.preloader._end()
     kilncache.jax.enable(store)
-    preloader = kilncache.jax._hooks.settings.preloader
+    preloader = _adapter._hooks.settings.preloader
     preloader.start(jax.devices()[0].client)
     while not any(guess.done() for guess in list(preloader._guesses.values())):
         assert preloader._thread.is_alive()
@@ -351,7 +351,7 @@ def next_run(store):
 
 
 def test_a_guess_is_loaded_ahead_and_serves_only_its_own_key(tmp_path, monkeypatch):
-    monkeypatch.setattr(_jax_preload, "_LEAST_SECONDS", 0)
+    monkeypatch.setattr(_preload, "_LEAST_SECONDS", 0)
     kilncache.jax.enable(tmp_path)
     run()
     preloader = next_run(tmp_path)
@@ -363,12 +363,12 @@ def test_a_guess_is_loaded_ahead_and_serves_only_its_own_key(tmp_path, monkeypat
 
 
 def test_guesses_are_bounded(tmp_path, monkeypatch):
-    monkeypatch.setattr(_jax_preload, "_LEAST_SECONDS", 0)
+    monkeypatch.setattr(_preload, "_LEAST_SECONDS", 0)
     kilncache.jax.enable(tmp_path)
     for function in lambda x: x + 4, lambda x: 10 - x, lambda x: x * 3 - 2:
         run(function)
-    monkeypatch.setattr(_jax_preload, "_MOST_BYTES", max(map(len, stored(tmp_path).values())))
+    monkeypatch.setattr(_preload, "_MOST_BYTES", max(map(len, stored(tmp_path).values())))
     loads = []
-    monkeypatch.setattr(kilncache.jax, "_load_guess", lambda *arguments: loads.append(arguments))
+    monkeypatch.setattr(_adapter, "_load_guess", lambda *arguments: loads.append(arguments))
     next_run(tmp_path)._end()
     assert len(loads) == 1

@@ -6,8 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-import kilncache.torch
-from kilncache.torch import CachedForwardMixin, forward_cache
+from kilncache.torch import CachedForwardMixin, _forward, forward_cache
 
 
 class Model(CachedForwardMixin, nn.Module):
@@ -69,7 +68,7 @@ def test_a_change_after_a_guarded_hit_runs_the_module(change, monkeypatch):
     assert model(*args, **named) is output
     hits = forward_cache.stats().hits
     with monkeypatch.context() as patch:
-        patch.setattr(kilncache.torch, "_Call", None)
+        patch.setattr(_forward, "_Call", None)
         assert model(*args, **named) is output
     assert (model.runs, forward_cache.stats().hits) == (1, hits + 1)
 

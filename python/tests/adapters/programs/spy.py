@@ -52,7 +52,10 @@ def drifts(place):
 def gate():
     """Starts when told to. After a failure the process lives on, so that its end releases nothing."""
     if FAULT == "garbage":
-        _wrap("kilncache._claims:Claim.publish", lambda publish: lambda claim, _: publish(claim, lambda: b"garbage"))
+        _wrap(
+            "kilncache._adapters.claims:Claim.publish",
+            lambda publish: lambda claim, _: publish(claim, lambda: b"garbage"),
+        )
     say("ready")
     sys.stdin.readline()
     try:

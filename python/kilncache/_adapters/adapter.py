@@ -1,0 +1,168 @@
+"""What the adapters of frameworks share: checking seams, replacing functions, opening caches and keeping the tally."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import contextlib
+import functools
+import importlib
+import inspect
+import json
+import os
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from .._cache.cache import Cache
+from .._cache.request import settings
+from .._cache.store import Location, Store
+
+
+class UnsupportedError(RuntimeError):
+    """The installed framework differs from those that its adapter was written for. Nothing was changed."""
+
+
+def warn(message: str) -> None:
+    """Not through `warnings`, whose filters could turn it into an exception in a program that never asked for this."""
+    if os.environ.get("KILN_LOG", "").strip(" \r\n\"'").lower() not in ("off", "none", "0"):
+        with contextlib.suppress(OSError, ValueError):
+            print(f"kilncache: warning: {message}", file=sys.stderr)
+
+
+_warned: set[str] = set()
+
+
+def or_warn(name: str, install: Callable[[], object]) -> None:
+    try:
+        install()
+    except Exception as error:
+        if name not in _warned:
+            _warned.add(name)
+            warn(f"{name} runs on its own cache: {error}")
+
+
+# ---- Seams ----
+
+
+class Seam(NamedTuple):
+    """What an adapter needs of one of its framework's functions. Each field is a list of words."""
+
+    needs: str = ""
+    """The parameters that it must have."""
+    may_take: str | None = None
+    """Its only other parameters. None allows any, for a function that is given its arguments by the framework."""
+    calls: str = ""
+    """The names that its body must use, for the replacements to be reached."""
+
+
+def difference(seams: Mapping[str, Seam]) -> str | None:
+    """The first way in which the framework is not as expected. Each function is named as `module:qualified.name`."""
+    for place, seam in seams.items():
+        module, _, path = place.partition(":")
+        name = f"{module}.{path}"
+        try:
+            function: Any = functools.reduce(getattr, path.split("."), importlib.import_module(module))
+            function = inspect.unwrap(getattr(function, "__func__", function))
+            found, names = list(inspect.signature(function).parameters), function.__code__.co_names
+        except (ImportError, AttributeError, TypeError, ValueError):
+            return f"it has no function {name}"
+        takes = f"{name} takes ({', '.join(found)})"
+        if missing := [parameter for parameter in seam.needs.split() if parameter not in found]:
+            return f"{takes}, without {missing[0]}"
+        if seam.may_take is not None and (unknown := set(found) - {*seam.needs.split(), *seam.may_take.split()}):
+            return f"{takes}, and {min(unknown)} is new"
+        for used in seam.calls.split():
+            if used not in names:
+                return f"{name} does not call {used}"
+    return None
+
+
+def require(framework: str, version: str, tested: str, seams: Mapping[str, Seam]) -> None:
+    if found := difference(seams):
+        raise UnsupportedError(f"kilncache cannot work with {framework} {version}: {found}. It is tested with {tested}")
+
+
+class Call(NamedTuple):
+    """A call that the framework made to one of its own functions."""
+
+    arguments: dict[str, Any]
+    proceed: functools.partial[Any]
+
+    def proceed_with(self, **changes: Any) -> Any:
+        bound = inspect.BoundArguments(inspect.signature(self.proceed.func), self.arguments | changes)
+        return self.proceed.func(*bound.args, **bound.kwargs)
+
+
+def replace(owner: Any, name: str, hook: Callable[[Call], Any]) -> None:
+    """Releases add, drop and move parameters, so the hook gets the arguments by name. `owner` may be a class."""
+    found = inspect.getattr_static(owner, name)
+    original = getattr(found, "__func__", found)
+    signature = inspect.signature(original)
+
+    @functools.wraps(original)
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return hook(Call(bound.arguments, functools.partial(original, *args, **kwargs)))
+
+    setattr(owner, name, type(found)(replacement) if isinstance(found, staticmethod | classmethod) else replacement)
+
+
+# ---- Caches ----
+
+
+def open_cache(name: str, compat: str, location: Store | Location | None, **options: Any) -> Cache[Any]:
+    """Without a location, on the stores that the environment names."""
+    cache: Cache[Any] = Cache(name, compat=compat, **options)
+    cache.attach_from_environment() if location is None else cache.attach(location)
+    return cache
+
+
+class _CallingThread(concurrent.futures.Executor):
+    def submit(self, task: Any, /, *_: Any, **__: Any) -> Any:
+        task()
+
+
+class Peeker:
+    """Reads entries on the chance that they are there. A miss is neither counted nor explained."""
+
+    def __init__(self, name: str, compat: str, location: Store | Location | None) -> None:
+        self.cache = open_cache(name, compat, location, executor=_CallingThread())
+
+    def get(self, key: object) -> bytes | None:
+        self.cache.prefetch([key])
+        found: bytes | None = self.cache._handle.probe(key, settings({}))
+        self.cache.erase(key, memory_only=True)
+        return found
+
+
+class Tally:
+    """Tells `kilncache run` what a cache does, through the file that KILN_TALLY names."""
+
+    def __init__(self, name: str, cache: Cache[Any]) -> None:
+        self._name, self._cache = name, cache
+        self._path = os.environ.get("KILN_TALLY")
+        self._told: dict[str, int] = {}
+        self._lock = threading.Lock()
+
+    def update(self) -> None:
+        """Appends a line with what has been added to the cache's counters since the last one."""
+        # The child of a fork may find the lock held for good.
+        if not self._path or not self._lock.acquire(timeout=1):
+            return
+        try:
+            stats = self._cache.stats()
+            now = {
+                "compiled": stats.builds,
+                "loaded": stats.store_hits + stats.hits,
+                "waited": stats.peer_waits + stats.waits,
+                **{name: getattr(stats, name) for name in ("saved_ns", "load_ns", "wait_ns")},
+            }
+            added = {name: max(figure - self._told.get(name, 0), 0) for name, figure in now.items()}
+            self._told = now
+        finally:
+            self._lock.release()
+        if any(added.values()):
+            with contextlib.suppress(OSError), open(self._path, "a") as file:
+                file.write(json.dumps({"cache": self._name} | added) + "\n")

@@ -1,0 +1,1 @@
+"""`Cache`, `Store`, requests and futures: the library's calls, for Python."""

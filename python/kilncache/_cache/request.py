@@ -1,0 +1,47 @@
+"""The settings of one call."""
+
+from collections.abc import Iterable
+from typing import TypedDict
+
+from .._native import Owner
+from .units import duration, flag
+
+# The `KILN_REQUEST_` flags.
+_REFRESH, _MEMORY_ONLY, _NO_WAIT, _NO_PEER_WAIT = 1, 2, 4, 8
+
+# A `kiln_request`'s flags, timeout_ms and owners.
+Settings = tuple[int, int, tuple[Owner, ...]]
+
+
+class Request(TypedDict, total=False):
+    """The keywords of a call that takes a key."""
+
+    refresh: bool
+    """Ignore what is cached or in flight. The new value replaces it."""
+    memory_only: bool
+    """Neither read nor write a store."""
+    wait_for_peers: bool
+    """If false, build here even if another process is building."""
+    timeout: float | str | None
+    """How long to wait for others in all, in seconds or such as "30s", before `TimeoutError`."""
+    owners: Iterable[Owner]
+    """Part of the key, in order. The entry lives in memory only, and goes with any of them."""
+
+
+def settings(request: Request) -> Settings:
+    if not request:
+        return 0, 0, ()
+    if unknown := request.keys() - Request.__optional_keys__:
+        raise TypeError(f"unexpected keyword {min(unknown)!r}: a request takes {', '.join(Request.__annotations__)}")
+    owners = tuple(request.get("owners", ()))
+    if not all(isinstance(owner, Owner) for owner in owners):
+        raise TypeError("owners must come from the cache's new_owner()")
+    timeout = request.get("timeout")
+    timeout_ms = None if timeout is None else duration("timeout", timeout, per_second=1000)
+    flags = (
+        (_REFRESH if flag("refresh", request.get("refresh")) else 0)
+        | (_MEMORY_ONLY if flag("memory_only", request.get("memory_only")) else 0)
+        | (_NO_WAIT if timeout_ms == 0 else 0)
+        | (0 if flag("wait_for_peers", request.get("wait_for_peers", True)) else _NO_PEER_WAIT)
+    )
+    return flags, timeout_ms or 0, owners

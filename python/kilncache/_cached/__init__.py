@@ -1,0 +1,1 @@
+"""`@cached`, and following a function's code."""

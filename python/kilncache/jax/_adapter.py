@@ -1,0 +1,264 @@
+"""JAX's persistent compilation cache, on a kilncache store.
+
+JAX has no public hook, so `enable` replaces some of its private functions. JAX still makes the keys, serializes and
+loads executables, logs and counts; this module adds the claim between a miss and the write that follows it.
+
+JAX's releases add, drop and move parameters of those functions, so arguments are read and passed by name.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import importlib
+import inspect
+import json
+import os
+import threading
+import warnings
+from typing import Any, NamedTuple
+
+from .._adapters.adapter import Call, Peeker, Seam, Tally, UnsupportedError, difference, open_cache, replace
+from .._cache.cache import Cache
+from .._cache.store import Store
+from .._native import compat_cpu
+from ._compilation import Compilation, Loaded, current, deserialize
+from ._preload import Preloader, Request
+
+_OLDEST, _NEWEST = "0.6.1", "0.12.2"
+
+# What is replaced or called.
+_SEAMS = {
+    "jax._src.compiler:compile_or_get_cached": Seam(
+        "backend computation host_callbacks executable_devices", calls="_cache_read"
+    ),
+    "jax._src.compiler:_cache_read": Seam(
+        "cache_key compile_options backend executable_devices", calls="get_executable_and_time"
+    ),
+    "jax._src.compiler:_compile_and_write_cache": Seam(calls="_cache_write"),
+    # JAX's own is not run, so a parameter unknown here could be a reason not to store.
+    "jax._src.compiler:_cache_write": Seam(
+        "cache_key compile_time_secs module_name backend executable", may_take="host_callbacks"
+    ),
+    "jax._src.cache_key:_log_cache_key_hash": Seam("hash_obj last_serialized hashfn"),
+    "jax._src.compilation_cache:_get_cache": Seam(),
+    "jax._src.compilation_cache:compress_executable": Seam(),
+    "jax._src.compilation_cache:decompress_executable": Seam(),
+    "jax._src.compilation_cache:extract_executable_and_time": Seam(),
+    "jax._src.compilation_cache:get_executable_and_time": Seam(calls="_get_cache"),
+    "jax._src.compilation_cache:put_executable_and_time": Seam(
+        "cache_key module_name executable backend compile_time", may_take="", calls="_get_cache"
+    ),
+}
+_THRESHOLD, _DEFAULT_THRESHOLD = "jax_persistent_cache_min_compile_time_secs", 1.0
+_FLAGS = (
+    _THRESHOLD,
+    "jax_compilation_cache_max_size",
+    "jax_persistent_cache_enable_xla_caches",
+    "jax_raise_persistent_cache_errors",
+    "jax_share_binary_between_hosts",
+)
+
+# JAX keeps the loaded executables, so their bytes are seldom asked for twice.
+_ENTRIES_IN_MEMORY = 8
+
+
+class _Settings(NamedTuple):
+    """What one call of `enable` has set up."""
+
+    cache: Cache[bytes]
+    peeker: Peeker
+    preloader: Preloader
+    tally: Tally
+    multiprocess_wait: bool | None
+
+
+class _Scope(NamedTuple):
+    """What the hooks know of the compile under way."""
+
+    settings: _Settings
+    has_callbacks: bool
+    passes_binary_on: bool
+    requests: list[Request]
+
+
+_scope: contextvars.ContextVar[_Scope] = contextvars.ContextVar("scope")
+# The entry that the preloader is loading.
+_guessed: contextvars.ContextVar[dict[str, bytes] | None] = contextvars.ContextVar("guessed", default=None)
+
+
+class _Hooks:
+    """The replacements. A compile that was under way when they were installed goes on with JAX's own functions."""
+
+    def __init__(self, jax: Any, settings: _Settings) -> None:
+        self.settings = settings
+        self._config = jax.config
+        compiler, compilation_cache = jax._src.compiler, jax._src.compilation_cache
+        self._put = compilation_cache.put_executable_and_time
+        # An executable works with host callbacks only if JAX hands it this process's when it is loaded.
+        self._loads_callbacks = "host_callbacks" in inspect.signature(compiler._cache_read).parameters
+        replace(compilation_cache, "_get_cache", self._get_cache)
+        replace(jax._src.cache_key, "_log_cache_key_hash", self._note_part)
+        replace(compiler, "_cache_read", self._read)
+        replace(compiler, "_cache_write", self._write)
+        replace(compiler, "compile_or_get_cached", self._compile)
+
+    def _compile(self, call: Call) -> Any:
+        settings, arguments = self.settings, call.arguments
+        # Where JAX passes both, the `executable_devices` of a `pmap` are only this process's.
+        devices = list(arguments["devices"].flat if "devices" in arguments else arguments["executable_devices"])
+        spans_processes = len({device.process_index for device in devices}) > 1
+        # The CPU's compiler talks to no other rank, and makes one executable for all, as JAX's shared binary assumes.
+        is_cpu = arguments["backend"].platform == "cpu"
+        ranks = (
+            " ".join(f"{device.process_index}:{device.id}" for device in devices)
+            if spans_processes and is_cpu
+            else None
+        )
+        # With a shared binary the ranks wait for the first one inside JAX, so that one must never wait for them.
+        shares_binary = spans_processes and self._config.values["jax_share_binary_between_hosts"]
+        wants_to_wait = is_cpu if settings.multiprocess_wait is None else settings.multiprocess_wait
+        may_wait = not spans_processes or (wants_to_wait and not shares_binary)
+
+        settings.preloader.start(arguments["backend"])
+        compilation = Compilation(settings.cache, arguments["computation"], wait_for_peers=may_wait, shared_by=ranks)
+        is_first = min(devices, key=lambda device: device.id).process_index == arguments["backend"].process_index()
+        scope = _Scope(settings, bool(arguments["host_callbacks"]), shares_binary and is_first, [])
+        tokens = current.set(compilation), _scope.set(scope)
+        try:
+            return call.proceed()
+        finally:
+            current.reset(tokens[0])
+            _scope.reset(tokens[1])
+            compilation.close()
+            settings.tally.update()
+
+    def _get_cache(self, call: Call) -> Any:
+        return current.get() or _guessed.get() or call.proceed()
+
+    def _note_part(self, call: Call) -> None:
+        if (compilation := current.get()) is not None:
+            compilation.note_part(*(call.arguments[name] for name in ("last_serialized", "hash_obj", "hashfn")))
+        call.proceed()
+
+    def _read(self, call: Call) -> Any:
+        if (compilation := current.get()) is None:
+            return call.proceed()
+        scope = _scope.get()
+        if scope.has_callbacks and not self._loads_callbacks:
+            return None, None
+        arguments, preloader = call.arguments, scope.settings.preloader
+        key = compilation.key_of(arguments["cache_key"])
+        devices = tuple(device.id for device in arguments["executable_devices"])
+        options = arguments["compile_options"].SerializeAsString().hex()
+        request = Request(json.dumps(key), arguments["backend"].platform, devices, options)
+        if not scope.has_callbacks:
+            scope.requests.append(request)
+
+        def load(data: bytes) -> Loaded:
+            loaded: Loaded = (scope.requests and preloader.take(request, data)) or call.proceed()
+            if scope.requests and loaded[0] is not None:
+                preloader.note(request, loaded[1])
+            if scope.passes_binary_on and loaded[0] is not None:
+                _pass_on(arguments["cache_key"], data)
+            return loaded
+
+        return compilation.load_or_claim(key, load, lambda: scope.settings.peeker.get(arguments["cache_key"]))
+
+    def _write(self, call: Call) -> None:
+        """Unlike JAX's, this writes on any rank: the one that holds the claim is the one that others wait for."""
+        if (compilation := current.get()) is None:
+            call.proceed()
+            return
+        seconds, module_name = call.arguments["compile_time_secs"], call.arguments["module_name"]
+        if compilation.ticket is None or seconds < getattr(self._config, _THRESHOLD):
+            return
+        compilation.ticket.set_cost(seconds)
+        for request in (scope := _scope.get()).requests:
+            scope.settings.preloader.note(request, seconds)
+        entry = {name: call.arguments[name] for name in ("cache_key", "module_name", "executable", "backend")}
+        try:
+            self._put(**entry, compile_time=int(seconds))
+        except Exception as error:
+            if self._config.jax_raise_persistent_cache_errors:
+                raise
+            warnings.warn(f"kilncache: cannot store '{module_name}': {type(error).__name__}: {error}", stacklevel=3)
+
+
+def _pass_on(cache_key: str, entry: bytes) -> None:
+    """JAX's first rank shares only what it has compiled, so a cold rank would wait in vain beside a warm one."""
+    codec = importlib.import_module("jax._src.compilation_cache")
+    executable, _ = codec.extract_executable_and_time(codec.decompress_executable(entry))
+    if (client := importlib.import_module("jax._src.distributed").global_state.client) is not None:
+        client.key_value_set_bytes(cache_key, codec.compress_executable(executable), allow_overwrite=True)
+
+
+def _load_guess(backend: Any, request: Request, data: bytes) -> Loaded:
+    read = importlib.import_module("jax._src.compilation_cache").get_executable_and_time
+    xla = importlib.import_module("jax._src.lib").xla_client
+    by_id = {device.id: device for device in backend.devices()}
+    known = {
+        "cache_key": "guess",
+        "compile_options": xla.CompileOptions.ParseFromString(bytes.fromhex(request.options)),
+        "backend": backend,
+        "executable_devices": xla.DeviceList(tuple(by_id[each] for each in request.devices)),
+        "host_callbacks": (),
+    }
+    _guessed.set({"guess": data})
+    loaded: Loaded = read(**{name: known[name] for name in inspect.signature(read).parameters})
+    return loaded
+
+
+_lock = threading.Lock()
+_hooks: _Hooks | None = None
+
+
+def enable(
+    location: Store | str | os.PathLike[str] | None = None, *, multiprocess_wait: bool | None = None
+) -> Cache[bytes]:
+    """Keeps JAX's compiled executables in a store, where processes compile each one once between them.
+
+    It may be called at any time, and applies to the compiles that follow. Another call changes the store.
+
+    Args:
+        location: A `Store`, or what `Store` takes; without one, the stores that the environment names. A directory has
+            `jax_compilation_cache_max_size` as its budget, if that is set.
+        multiprocess_wait: Whether a compile whose devices span processes waits for a peer. By default only on
+            the CPU: elsewhere such compiles may talk to each other, and then all of them must run.
+
+    Returns:
+        The cache, for its `stats` and `report`.
+
+    Raises:
+        UnsupportedError: JAX's internals differ from those expected.
+    """
+    global _hooks
+    jax: Any = importlib.import_module("jax")
+    with _lock:
+        missing = (f"it has no option {flag}" for flag in _FLAGS if flag not in jax.config.values)
+        if _hooks is None and (found := difference(_SEAMS) or next(missing, None)):
+            raise UnsupportedError(
+                f"kilncache.jax cannot work with JAX {jax.__version__}: {found}. Nothing was changed. "
+                f"Install 'jax>={_OLDEST},<={_NEWEST}', or use JAX's own cache with jax_compilation_cache_dir."
+            )
+        budget = jax.config.jax_compilation_cache_max_size
+        has_own_variables = any(os.environ.get(name, "").strip() for name in ("KILN_REMOTE", "KILN_MAX_SIZE"))
+        if not isinstance(location, Store) and (location is not None or (budget >= 0 and not has_own_variables)):
+            location = Store(location, max_bytes=None if budget < 0 else max(budget, 1))
+        # JAX's key covers jaxlib, the backend and XLA's flags.
+        compat = f"jax {jax.__version__} {compat_cpu()}"
+        cache = open_cache(
+            "jax", compat, location, max_entries=_ENTRIES_IN_MEMORY, serialize=bytes, deserialize=deserialize
+        )
+        peeker = Peeker("jax", compat, location)
+        preloader = Preloader(peeker, Peeker("jax (programs to preload)", compat, location), _load_guess)
+        settings = _Settings(cache, peeker, preloader, Tally("jax", cache), multiprocess_wait)
+
+        # XLA's own caches would put the path in jax_compilation_cache_dir into every key.
+        jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
+        if _hooks is not None:
+            _hooks.settings = settings
+            return cache
+        if jax.config.values[_THRESHOLD] == _DEFAULT_THRESHOLD and _THRESHOLD.upper() not in os.environ:
+            jax.config.update(_THRESHOLD, 0.0)
+        _hooks = _Hooks(jax, settings)
+        return cache

@@ -1,0 +1,85 @@
+"""torch.compile and torch's C++ extensions, on a kilncache store. docs/torch.md is the manual.
+
+Each part is hooked once torch imports its module, since importing Inductor takes seconds.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from _kilncache_hook import when_imported
+
+from .._adapters.adapter import Seam, or_warn, require
+from .._adapters.claims import Entries
+from .._adapters.libraries import host
+from .._cache.cache import Cache
+from .._cache.store import Location, Store
+from .._native import compat_cpu
+from . import _extensions, _graphs, _kernels, _tuning
+
+_TESTED = "2.13, 2.15 and 2.16"
+
+
+class _Part(NamedTuple):
+    seams: Mapping[str, Seam]
+    installs: tuple[Callable[[Entries], None], ...]
+
+
+_PARTS = {
+    "torch._inductor.compile_fx": _Part(
+        _graphs.SEAMS | _kernels.SEAMS | _tuning.SEAMS,
+        (_graphs.install, _kernels.install, _tuning.install),
+    ),
+    "torch.utils.cpp_extension": _Part(_extensions.SEAMS, (_extensions.install,)),
+}
+
+_entries = Entries()
+
+
+def _require(module: str) -> None:
+    require("PyTorch", importlib.import_module("torch").__version__, _TESTED, _PARTS[module].seams)
+
+
+def _open(location: Store | Location | None) -> Cache[bytes]:
+    torch = importlib.import_module("torch")
+    return _entries.open(
+        "torch", f"torch {torch.__version__} {torch.version.git_version} {host()} {compat_cpu()}", location
+    )
+
+
+@functools.cache
+def _install(module: str) -> None:
+    _require(module)
+    for install in _PARTS[module].installs:
+        install(_entries)
+
+
+def enable(location: Store | Location | None = None) -> Cache[bytes]:
+    """Keeps what torch.compile and `cpp_extension.load` make in a store, where processes build each thing once.
+
+    It applies to the compiles that follow. Another call changes the store.
+
+    Args:
+        location: A `Store`, or what `Store` takes; without one, the stores that the environment names.
+
+    Returns:
+        The cache, for its `stats` and `report`.
+
+    Raises:
+        UnsupportedError: PyTorch's internals differ from those expected.
+    """
+    for module in _PARTS:
+        _require(module)
+    cache = _open(location)
+    for module in _PARTS:
+        _install(module)
+    return cache
+
+
+def _enable_from_environment() -> None:
+    _open(None)
+    for module in _PARTS:
+        when_imported(module, functools.partial(or_warn, "torch", functools.partial(_install, module)))

@@ -1,0 +1,143 @@
+"""Inductor's cache of generated code, and AOTAutograd's in front of it. Guards choose among the entries of a key."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import functools
+import importlib
+import os
+import pickle
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from .._adapters.adapter import Call, Seam, replace
+from .._adapters.claims import Claim, Entries, assigned
+
+SEAMS = {
+    "torch._inductor.codecache:GuardedCache.iterate_over_candidates": Seam("cls local remote_cache key", ""),
+    "torch._inductor.codecache:GuardedCache.find_guarded_entry": Seam(calls="iterate_over_candidates"),
+    "torch._inductor.codecache:FxGraphCache._write_to_local_cache": Seam("key content", ""),
+    "torch._inductor.codecache:FxGraphCache._save_graph": Seam(calls="_write_to_local_cache"),
+    "torch._inductor.compile_fx:compile_fx_inner": Seam(calls="_compile_fx_inner"),
+    "torch._inductor.compile_fx:_compile_fx_inner": Seam("gm"),
+    "torch._functorch._aot_autograd.autograd_cache:AOTAutogradCache._write_to_local_cache": Seam("key content", ""),
+    "torch._functorch._aot_autograd.autograd_cache:AOTAutogradCache.save": Seam(calls="_write_to_local_cache"),
+    "torch._dynamo.backends.common:aot_module_simplified": Seam("mod args"),
+    "torch._guards:TracingContext.get_traced_code": Seam(),
+}
+# With one of these set, ranks exchange what they decide while they compile.
+_SETTINGS_THAT_TALK = (
+    "_functorch.config._sync_decision_cross_ranks",
+    "_inductor.config.aten_distributed_optimizations.enable_overlap_scheduling",
+    "_inductor.config.distributed_max_autotune_gemm",
+    "_inductor.config.reorder_for_compute_comm_overlap",
+    "_inductor.config.runtime_estimations_align_across_all_distributed_ranks",
+)
+_MOST_INPUTS_SHOWN = 1024
+
+
+def _torch() -> Any:
+    return importlib.import_module("torch")
+
+
+def is_distributed() -> bool:
+    distributed = _torch().distributed
+    return bool(distributed.is_available() and distributed.is_initialized() and distributed.get_world_size() > 1)
+
+
+def _ranks_talk() -> bool:
+    def is_set(path: str) -> bool:
+        return bool(functools.reduce(lambda owner, name: getattr(owner, name, None), path.split("."), _torch()))
+
+    return is_distributed() and any(map(is_set, _SETTINGS_THAT_TALK))
+
+
+def _nodes(module: Any) -> list[Any]:
+    return [node for each in module.modules() if hasattr(each, "graph") for node in each.graph.nodes]
+
+
+def _has_collectives(module: Any) -> bool:
+    targets = (f"{getattr(node.target, '__module__', '')} {node.target}" for node in _nodes(module))
+    return is_distributed() and any("c10d" in each or "torch.distributed" in each for each in targets)
+
+
+def _machine() -> dict[str, object]:
+    """What generated code depends on, and torch's keys lack."""
+    torch, vectors = _torch(), None
+    with contextlib.suppress(RuntimeError):  # A machine with a GPU may have no C++ compiler.
+        vectors = str(torch._inductor.cpu_vec_isa.pick_vec_isa())
+    return {"vector_instructions": vectors, "threads": torch.get_num_threads(), "cores": os.cpu_count()}
+
+
+def _label(module: Any) -> dict[str, object]:
+    """What a person would recognize a graph of Dynamo's by."""
+    torch = _torch()
+    code = torch._guards.TracingContext.get_traced_code()
+    examples = {node.name: node.meta.get("example_value") for node in _nodes(module) if node.op == "placeholder"}
+    tensors = [(name, each) for name, each in examples.items() if isinstance(each, torch.Tensor)]
+    return {
+        "function": re.sub(r"_at_\d+", "", code[0].co_name) if code else "",  # Without line numbers.
+        "inputs": {name: f"{each.dtype}{list(each.shape)}" for name, each in tensors[:_MOST_INPUTS_SHOWN]},
+    }
+
+
+class _Compile(NamedTuple):
+    claim: Claim
+    label: dict[str, object]
+
+
+class _Level:
+    """Stands in for the local folder of one of the two caches."""
+
+    def __init__(self, entries: Entries, name: str, torchs_class: Any) -> None:
+        self._entries, self._name = entries, name
+        self._current: contextvars.ContextVar[_Compile | None] = contextvars.ContextVar(name, default=None)
+        # By torch's key, the last lookup. A training graph is saved only once its backward pass has been compiled.
+        self._claims: dict[str, Claim] = {}
+        replace(torchs_class, "iterate_over_candidates", self._candidates)
+        replace(torchs_class, "_write_to_local_cache", self._write)
+
+    def compile(self, call: Call, label: dict[str, object], *, wait: bool) -> Any:
+        with self._entries.claim(wait=wait) as claim, assigned(self._current, _Compile(claim, label)):
+            return call.proceed()
+
+    def _candidates(self, call: Call) -> Iterator[tuple[Any, bytes, bool]]:
+        if _ranks_talk():  # A rank that hit would leave the others waiting for its word.
+            return
+        yield from call.proceed()
+        if not call.arguments["local"]:
+            return
+        # A hit of AOTAutograd's looks up Inductor's entry outside any compile.
+        with self._entries.claim(wait=False) as brief:
+            claim, label = self._current.get() or (brief, {})
+            self._claims[call.arguments["key"]] = claim
+            key = label | {self._name: call.arguments["key"], "machine": _machine()}
+            yield from claim.variants(key, lambda content: (pickle.loads(content), content, True))
+
+    def _write(self, call: Call) -> None:
+        if (claim := self._claims.pop(call.arguments["key"], None)) is None:
+            call.proceed()  # As from `load_cache_artifacts`.
+        else:
+            claim.publish(lambda: call.arguments["content"])
+
+
+def install(entries: Entries) -> None:
+    torch = _torch()
+    graphs = _Level(entries, "inductor_graph", torch._inductor.codecache.FxGraphCache)
+    autograd = _Level(entries, "traced_graph", torch._functorch._aot_autograd.autograd_cache.AOTAutogradCache)
+
+    def generate(call: Call) -> Any:
+        return graphs.compile(call, {}, wait=not _has_collectives(call.arguments["gm"]))
+
+    def trace(call: Call) -> Any:
+        module = call.arguments["mod"]
+        inputs = (*call.arguments["args"], *module.parameters())
+        # No entry comes of this call, so a peer does better to trace meanwhile, and to wait for the generated code.
+        trains = torch.is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in inputs)
+        return autograd.compile(call, _label(module), wait=not trains and not _has_collectives(module))
+
+    # By its name, since it may be just finishing its import.
+    replace(importlib.import_module("torch._inductor.compile_fx"), "_compile_fx_inner", generate)
+    replace(torch._dynamo.backends.common, "aot_module_simplified", trace)

@@ -1,0 +1,129 @@
+"""Inductor's C++ kernels, and its probes of the CPU."""
+
+from __future__ import annotations
+
+import contextvars
+import copy
+import functools
+import importlib
+import os
+import re
+import shlex
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from .._adapters import libraries
+from .._adapters.adapter import Call, Seam, replace
+from .._adapters.claims import Entries, assigned
+from .._adapters.libraries import Places, compiler_version, digest_of
+from .._keys.values import digest
+
+SEAMS = {
+    "torch._inductor.codecache:CppCodeCache.load_async": Seam(calls="_precompile_header _worker_compile_cpp"),
+    "torch._inductor.codecache:_precompile_header": Seam("header"),
+    "torch._inductor.codecache:_worker_compile_cpp": Seam("cpp_builders", calls="get_target_file_path build"),
+    "torch._inductor.cpp_builder:CppBuilder.build": Seam("self", "", "get_command_line"),
+    "torch._inductor.cpp_builder:get_cpp_compiler": Seam(),
+    "torch._inductor.cpu_vec_isa:VecISA.check_build": Seam("self code", ""),
+    "torch._inductor.cpu_vec_isa:VecISA.build_arch_flags": Seam(),
+    "torch._inductor.cpu_vec_isa:pick_vec_isa": Seam(),
+}
+_DEFERRED = re.compile(r"kilncache-header:(\S+):\w+")
+
+
+def _inductor() -> Any:
+    return importlib.import_module("torch._inductor")
+
+
+def _compiler() -> str:
+    return compiler_version(_inductor().cpp_builder.get_cpp_compiler())
+
+
+class _Headers:
+    """Puts off precompiling a header, which takes seconds and 100 MB, until a kernel is really built here."""
+
+    def __init__(self) -> None:
+        self._is_for_kernel = contextvars.ContextVar("is_for_kernel", default=False)
+        self._deferred: dict[str, Callable[[], str]] = {}
+        self._lock = threading.Lock()
+        os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.Lock()))
+
+    def load_kernel(self, call: Call) -> Any:
+        with assigned(self._is_for_kernel, True):
+            return call.proceed()
+
+    def precompile(self, call: Call) -> Any:
+        if not self._is_for_kernel.get():
+            return call.proceed()
+        stand_in = f"kilncache-header:{call.arguments['header']}:{digest(call.arguments)}"
+        self._deferred[stand_in] = functools.partial(contextvars.copy_context().run, call.proceed)
+        return stand_in
+
+    def resolve(self, command: str) -> str:
+        with self._lock:
+            return _DEFERRED.sub(lambda found: self._deferred[found[0]](), command)
+
+
+def _key(command: str, target: str) -> dict[str, object]:
+    """The files of a command count by their content, since torch names them after paths."""
+    _, *words = shlex.split(_DEFERRED.sub(r"\1", command))
+    sources = [word for word in words if word != target and os.path.isabs(word) and os.path.isfile(word)]
+    flags = " ".join(word for word in words if word != target and word not in sources)
+    return {
+        "kernel": " ".join(map(digest_of, sources)),
+        "flags": Places("torch").portable(flags),
+        "compiler": _compiler(),
+    }
+
+
+def install(entries: Entries) -> None:
+    headers, is_probing = _Headers(), contextvars.ContextVar("is_probing", default=False)
+
+    def build(builder: Any, place: Callable[[bytes, str], str] = libraries.install) -> None:
+        command, target = builder.get_command_line(), builder.get_target_file_path()
+
+        def run() -> str:
+            resolved = copy.copy(builder)
+            resolved.get_command_line = functools.partial(str, headers.resolve(command))
+            resolved.build()
+            return str(target)
+
+        entries.get_or_build(
+            _key(command, target),
+            lambda data: place(data, target),
+            run,
+            lambda path: Path(path).read_bytes(),
+        )
+
+    def cached(builder: Any) -> Any:
+        if not builder.get_target_file_path().endswith((".so", ".o")):
+            return builder
+        stand_in = copy.copy(builder)
+        stand_in.build = functools.partial(build, builder)
+        return stand_in
+
+    def probe(call: Call) -> Any:
+        flags = call.arguments["self"].build_arch_flags()
+        key = {"probe": flags, "code": digest(call.arguments["code"]), "compiler": _compiler()}
+        # A failure may be this machine's alone, so each tries for itself to load the probe's library.
+        with assigned(is_probing, True):
+            return entries.get_or_build(key, lambda _: True, call.proceed, lambda works: b"works" if works else None)
+
+    def build_if_probe(call: Call) -> Any:
+        if not is_probing.get():
+            return call.proceed()
+        with assigned(is_probing, False):
+            return build(call.arguments["self"], libraries.write)
+
+    codecache = _inductor().codecache
+    replace(codecache.CppCodeCache, "load_async", headers.load_kernel)
+    replace(codecache, "_precompile_header", headers.precompile)
+    replace(
+        codecache,
+        "_worker_compile_cpp",
+        lambda call: call.proceed_with(cpp_builders=tuple(map(cached, call.arguments["cpp_builders"]))),
+    )
+    replace(_inductor().cpp_builder.CppBuilder, "build", build_if_probe)
+    replace(_inductor().cpu_vec_isa.VecISA, "check_build", probe)

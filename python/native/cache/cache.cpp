@@ -1,0 +1,364 @@
+// The handles behind kilncache.Cache. Builders run in Python, between `acquire` and `publish`, above no native frame.
+
+#include "cache/cache.hpp"
+
+#include <atomic>
+#include <vector>
+
+#include "cache/background.hpp"
+#include "cache/store.hpp"
+#include "cache/values.hpp"
+#include "keys/key.hpp"
+
+namespace kiln::python {
+namespace {
+
+struct Cache {
+  Cache(kiln_options options, nb::handle hooks) {
+    values.hooks = nb::borrow(hooks);
+    const kiln_value_type type = values.type();
+    options.value_type = &type;
+    const kiln_executor executor{sizeof executor, this, spawn, nullptr};
+    options.executor = &executor;
+    check(kiln_cache_new(&options, &handle));
+  }
+  ~Cache() { close(); }
+
+  static kiln_status spawn(void* context, void (*run)(void*), void* task) {
+    auto& cache = *static_cast<Cache*>(context);
+    kiln_status status = KILN_LIMIT_EXCEEDED;
+    Call::back(Call::Errors::kToLibrary, [&] {
+      const nb::object hook = cache.values.hooks.attr("spawn");
+      status = Task::hand_to(hook, Task(nb::find(cache), run, task));
+    });
+    return status;
+  }
+
+  int traverse(visitproc visit, void* arg) const {
+    Py_VISIT(values.hooks.ptr());
+    return values.held.traverse(visit, arg);
+  }
+
+  // The hooks are an ordinary object, which the collector can clear by itself.
+  void close() { kiln_cache_free(std::exchange(handle, nullptr)); }
+
+  Values values;
+  kiln_cache* handle = nullptr;
+  std::atomic<bool> has_store = false;
+};
+
+// A handle that may call back into its cache's `Values`, and so keeps the cache alive.
+template <typename Handle, void (*end)(Handle*)>
+struct Dependent {
+  Dependent(nb::object parent, Handle* raw) : cache(std::move(parent)), handle(raw) {}
+  Dependent(Dependent&& other) noexcept : cache(std::move(other.cache)), handle(other.take()) {}
+  ~Dependent() { close(); }
+
+  int traverse(visitproc visit, void* arg) const {
+    Py_VISIT(cache.ptr());
+    return 0;
+  }
+
+  void close() {
+    if (handle != nullptr) end(take());
+  }
+
+  Handle* take() { return std::exchange(handle, nullptr); }
+
+  nb::object cache;
+  Handle* handle;
+};
+
+void abandon(kiln_ticket* ticket) {
+  Call call;
+  call.without_gil([&] { kiln_ticket_abandon(ticket); });
+}
+
+using Owner = Dependent<kiln_owner, kiln_owner_free>;
+using Ticket = Dependent<kiln_ticket, abandon>;
+
+struct Ref : kiln_ref {
+  Ref() : kiln_ref{} {}
+  ~Ref() { kiln_ref_release(this); }
+  Ref(const Ref&) = delete;
+  Ref& operator=(const Ref&) = delete;
+
+  nb::object object() const { return nb::borrow(Held::object(value)); }
+};
+
+// A call that takes a key. `settings` is a kilncache._cache.request.Settings.
+class Lookup : public Call {
+ public:
+  Lookup(Cache& cache, nb::handle object, const nb::tuple& settings)
+      : cache_(cache), request_(parse(settings)), key_(object, cache.values.held, may_be_stored()) {
+    request_.key_kind = key_.kind;
+  }
+
+  // Looks in memory without giving up the GIL, which a busy thread would keep for milliseconds.
+  bool probe(Ref& ref) {
+    if ((request_.flags & KILN_REQUEST_REFRESH) != 0) return false;
+    kiln_request request = request_;
+    request.flags |= KILN_REQUEST_PROBE;
+    return finish(kiln_cache_get(cache_.handle, key_.data, key_.size, &request, &ref)) == KILN_OK;
+  }
+
+  template <typename Function, typename... Rest>
+  kiln_status run(Function function, Rest... rest) {
+    return without_gil([&] { return function(cache_.handle, key_.data, key_.size, &request_, rest...); });
+  }
+
+  // For a function that does not block, and so need not give up the GIL.
+  template <typename Function, typename... Rest>
+  kiln_status run_now(Function function, Rest... rest) {
+    return finish(function(cache_.handle, key_.data, key_.size, &request_, rest...));
+  }
+
+  bool get(Ref& ref) { return probe(ref) || finish(run(kiln_cache_get, &ref)) == KILN_OK; }
+
+ private:
+  kiln_request parse(const nb::tuple& settings) {
+    for (const nb::handle owner : nb::borrow<nb::tuple>(settings[2])) owners_.push_back(nb::cast<Owner&>(owner).handle);
+    kiln_request parsed = request(nb::cast<uint32_t>(settings[0]), nb::cast<uint64_t>(settings[1]));
+    parsed.owners = owners_.data();
+    parsed.num_owners = owners_.size();
+    return parsed;
+  }
+
+  bool may_be_stored() const {
+    return cache_.has_store && owners_.empty() && (request_.flags & KILN_REQUEST_MEMORY_ONLY) == 0;
+  }
+
+  Cache& cache_;
+  std::vector<kiln_owner*> owners_;
+  kiln_request request_;
+  Key key_;
+};
+
+nb::object get(Cache& cache, nb::handle key, const nb::tuple& settings, nb::handle otherwise) {
+  Lookup lookup(cache, key, settings);
+  Ref ref;
+  return lookup.get(ref) ? ref.object() : nb::borrow(otherwise);
+}
+
+// None unless the value is in memory.
+nb::object probe(Cache& cache, nb::handle key, const nb::tuple& settings) {
+  Lookup lookup(cache, key, settings);
+  Ref ref;
+  return lookup.probe(ref) ? ref.object() : nb::none();
+}
+
+// Returns (None, value) or (ticket, None).
+nb::tuple acquire(Cache& cache, nb::handle key, const nb::tuple& settings) {
+  Lookup lookup(cache, key, settings);
+  Ref ref;
+  if (!lookup.probe(ref)) {
+    Ticket ticket(nb::find(cache), nullptr);
+    if (lookup.finish(lookup.run(kiln_cache_acquire, &ref, &ticket.handle)) == KILN_MISS) {
+      return nb::make_tuple(std::move(ticket), nb::none());
+    }
+  }
+  return nb::make_tuple(nb::none(), ref.object());
+}
+
+// The value if it is in memory, or else `job`, which is then under way.
+nb::object get_or_start(Cache& cache, nb::handle key, const nb::tuple& settings, nb::handle job) {
+  Lookup lookup(cache, key, settings);
+  Ref ref;
+  const kiln_job raw = job_of(job, cache.values.held);
+  return lookup.run_now(kiln_cache_get_or_start, &raw, &ref) == KILN_OK ? ref.object() : nb::borrow(job);
+}
+
+void prefetch(Cache& cache, nb::handle key, const nb::tuple& settings) {
+  Lookup(cache, key, settings).run_now(kiln_cache_get_or_start, nullptr, nullptr);
+}
+
+void prefetch_last_run(Cache& cache, const char* name) {
+  Call call;
+  call.finish(kiln_cache_prefetch_last_run(cache.handle, name));
+}
+
+void flush(Cache& cache, const nb::tuple& settings) {
+  Call call;
+  const kiln_request request = call.request(nb::cast<uint32_t>(settings[0]), nb::cast<uint64_t>(settings[1]));
+  call.finish(call.without_gil([&] { return kiln_cache_flush(cache.handle, &request); }));
+}
+
+nb::object put(Cache& cache, nb::handle key, const nb::tuple& settings, nb::handle value) {
+  Lookup lookup(cache, key, settings);
+  Ref ref;
+  lookup.finish(lookup.run(kiln_cache_put, cache.values.held.hold(value), &ref));
+  return ref.object();
+}
+
+bool erase(Cache& cache, nb::handle key, const nb::tuple& settings) {
+  Lookup lookup(cache, key, settings);
+  return lookup.finish(lookup.run(kiln_cache_erase)) == KILN_OK;
+}
+
+bool reject(Cache& cache, nb::handle key, const nb::tuple& settings) {
+  Lookup lookup(cache, key, settings);
+  Ref ref;
+  if (!lookup.get(ref)) return false;
+  lookup.finish(lookup.without_gil([&] { return kiln_cache_reject(cache.handle, &ref); }));
+  return true;
+}
+
+void clear(Cache& cache, bool stores, bool stats) {
+  const uint32_t what = KILN_CLEAR_MEMORY | (stores ? KILN_CLEAR_STORES : 0) | (stats ? KILN_CLEAR_STATS : 0);
+  Call call;
+  const auto run = [&] { return kiln_cache_clear(cache.handle, what); };
+  call.finish(stores ? call.without_gil(run) : run());
+}
+
+// Null stands for the stores that the environment names.
+void attach(Cache& cache, const Store* store) {
+  Call call;
+  call.finish(call.without_gil([&] {
+    return store != nullptr ? kiln_cache_attach(cache.handle, store->handle)
+                            : kiln_cache_attach_from_environment(cache.handle);
+  }));
+  cache.has_store = true;
+}
+
+nb::dict stats(const Cache& cache) {
+  kiln_stats stats{};
+  stats.struct_size = sizeof stats;
+  check(kiln_cache_stats(cache.handle, &stats));
+  nb::dict fields;
+#define KILN_FIELD(name) \
+  {                      \
+    #name, stats.name    \
+  }
+  const std::pair<const char*, uint64_t> all[] = {
+      KILN_FIELD(hits),           KILN_FIELD(store_hits),        KILN_FIELD(misses),
+      KILN_FIELD(waits),          KILN_FIELD(peer_waits),        KILN_FIELD(builds),
+      KILN_FIELD(build_failures), KILN_FIELD(evictions),         KILN_FIELD(entries),
+      KILN_FIELD(bytes),          KILN_FIELD(max_entries),       KILN_FIELD(max_bytes),
+      KILN_FIELD(store_writes),   KILN_FIELD(store_errors),      KILN_FIELD(store_rejections),
+      KILN_FIELD(verified),       KILN_FIELD(verify_mismatches), KILN_FIELD(build_ns),
+      KILN_FIELD(saved_ns),       KILN_FIELD(load_ns),           KILN_FIELD(wait_ns)};
+#undef KILN_FIELD
+  for (const auto& [name, count] : all) fields[name] = count;
+  return fields;
+}
+
+nb::str report(const Cache& cache, uint32_t format, uint64_t rows) {
+  kiln_bytes* text = nullptr;
+  check(kiln_cache_report(cache.handle, format, rows, &text));
+  return take_text(text);
+}
+
+void on_event(Cache& cache, nb::handle handler, bool brief) {
+  if (handler.is_none()) {
+    check(kiln_cache_set_event_handler(cache.handle, nullptr, nullptr, nullptr));
+    return;
+  }
+  const kiln_event_fn tell = [](void* held, const kiln_event* event) {
+    Call::back(Call::Errors::kUnraisable, [&] {
+      invoke(Held::object(held), nb::int_(event->reason), decode(event->detail), decode(event->message));
+    });
+  };
+  const auto set = brief ? kiln_cache_set_brief_event_handler : kiln_cache_set_event_handler;
+  check(set(cache.handle, tell, cache.values.held.hold(handler), Held::destroy));
+}
+
+Owner new_owner(Cache& cache, uint64_t max_entries) {
+  Owner owner(nb::find(cache), nullptr);
+  check(kiln_owner_new(cache.handle, max_entries, &owner.handle));
+  return owner;
+}
+
+Ticket& still_open(Ticket& ticket) {
+  if (ticket.handle == nullptr) throw std::runtime_error("this ticket has ended: acquire the key again");
+  return ticket;
+}
+
+nb::object publish(Ticket& ticket, nb::handle value) {
+  kiln_ticket* handle = still_open(ticket).take();
+  Held* held = nb::cast<Cache&>(ticket.cache).values.held.hold(value);
+  Call call;
+  Ref ref;
+  call.finish(call.without_gil([&] { return kiln_ticket_publish(handle, held, &ref); }));
+  return ref.object();
+}
+
+void fail(Ticket& ticket, const nb::bytes& message) {
+  kiln_ticket* handle = ticket.take();
+  if (handle == nullptr) return;
+  const char* text = message.c_str();
+  Call call;
+  call.without_gil([&] { kiln_ticket_fail(handle, text); });
+  call.finish(KILN_OK);
+}
+
+}  // namespace
+
+nb::object probe_fields(nb::handle handle, nb::handle fields, const std::vector<Name>& names, const nb::tuple& values) {
+  auto& cache = nb::cast<Cache&>(handle);
+  Call call;
+  const Key key(fields, names, values, cache.values.held);
+  // The whole lookup refuses such a key, or warns of it.
+  if (cache.has_store && key.kind == KILN_KEY_HOST) return {};
+  kiln_request request{};
+  request.struct_size = sizeof request;
+  request.flags = KILN_REQUEST_PROBE;
+  request.key_kind = key.kind;
+  Ref ref;
+  const bool is_hit = call.finish(kiln_cache_get(cache.handle, key.data, key.size, &request, &ref)) == KILN_OK;
+  return is_hit ? ref.object() : nb::object();
+}
+
+void bind_cache(nb::module_& module) {
+  const auto any = nb::arg().none();
+
+  nb::class_<Owner>(module, "Owner", collectable<Owner>(), "A lifetime for entries: they go when it does.")
+      .def("clear", [](Owner& owner) { kiln_owner_clear(owner.handle); }, "Drops the owner's entries.");
+
+  nb::class_<Ticket>(module, "Ticket", collectable<Ticket>())
+      .def("publish", publish, any, nb::lock_self())
+      .def("fail", fail, nb::lock_self())
+      .def("abandon", &Ticket::close, nb::lock_self())
+      .def(
+          "adopt", [](Ticket& ticket) { kiln_ticket_adopt(still_open(ticket).handle); }, nb::lock_self())
+      .def(
+          "set_cost", [](Ticket& ticket, uint64_t ns) { kiln_ticket_set_cost(still_open(ticket).handle, ns); },
+          nb::lock_self());
+
+  nb::class_<Task>(module, "Task").def("__call__", &Task::run, nb::lock_self());
+
+  nb::class_<Cache>(module, "Cache", collectable<Cache>(), nb::is_weak_referenceable())
+      .def("__init__",
+           [](Cache* self, const char* name, const char* compat, uint32_t policy, uint32_t mode, uint64_t min_store_ns,
+              uint64_t write_behind_bytes, uint64_t max_threads, nb::handle hooks) {
+             kiln_options options{};
+             options.struct_size = sizeof options;
+             options.name = name;
+             options.compat = compat;
+             options.policy = policy;
+             options.mode = mode;
+             options.min_store_ns = min_store_ns;
+             options.write_behind_bytes = write_behind_bytes;
+             options.max_threads = max_threads;
+             new (self) Cache(options, hooks);
+           })
+      .def("get", get, any, nb::arg(), any)
+      .def("probe", probe)
+      .def("acquire", acquire, any, nb::arg())
+      .def("put", put, any, nb::arg(), any)
+      .def("erase", erase, any, nb::arg())
+      .def("reject", reject, any, nb::arg())
+      .def("clear", clear)
+      .def("attach", attach, any)
+      .def("get_or_start", get_or_start, any, nb::arg(), nb::arg())
+      .def("prefetch", prefetch, any, nb::arg())
+      .def("prefetch_last_run", prefetch_last_run)
+      .def("flush", flush)
+      .def("stats", stats)
+      .def("report", report)
+      .def("on_event", on_event, any, nb::arg())
+      .def("new_owner", new_owner)
+      .def("set_max_entries", [](Cache& cache, uint64_t n) { check(kiln_cache_set_max_entries(cache.handle, n)); })
+      .def("set_max_bytes", [](Cache& cache, uint64_t n) { check(kiln_cache_set_max_bytes(cache.handle, n)); });
+}
+
+}  // namespace kiln::python

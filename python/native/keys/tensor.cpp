@@ -1,0 +1,108 @@
+// The states of tensors, as parts of keys and as fingerprints.
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstdint>
+#include <vector>
+
+#include "keys/key.hpp"
+
+namespace kiln::python {
+namespace {
+
+// A kiln_tensor_state that owns its shape and strides.
+class TensorState {
+ public:
+  TensorState(uintptr_t address, std::pair<int32_t, int32_t> device, std::pair<uint8_t, uint8_t> dtype,
+              std::vector<int64_t> shape, std::vector<int64_t> strides, std::optional<uint64_t> version,
+              uint64_t storage, uint64_t flags)
+      : shape_(std::move(shape)), strides_(std::move(strides)) {
+    if (shape_.size() != strides_.size()) throw nb::value_error("shape and strides must have the same length");
+    kiln_tensor& tensor = state_.tensor;
+    tensor.data = reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr): it is only compared.
+    tensor.device_type = device.first;
+    tensor.device_id = device.second;
+    tensor.ndim = static_cast<int32_t>(shape_.size());
+    tensor.dtype_code = dtype.first;
+    tensor.dtype_bits = dtype.second;
+    tensor.dtype_lanes = 1;
+    tensor.shape = shape_.data();
+    tensor.strides = strides_.data();
+    state_.version = version.value_or(KILN_NO_VERSION);
+    state_.storage = storage;
+    state_.flags = flags;
+  }
+  TensorState(const TensorState&) = delete;
+  TensorState& operator=(const TensorState&) = delete;
+
+  const kiln_tensor_state& get() const { return state_; }
+
+ private:
+  std::vector<int64_t> shape_;
+  std::vector<int64_t> strides_;
+  kiln_tensor_state state_{};
+};
+
+// The state in `object`, or null if it is no TensorState.
+const kiln_tensor_state* state_in(nb::handle object) {
+  const bool is_state = nb::isinstance<TensorState>(object) && nb::inst_ready(object);
+  return is_state ? &nb::inst_ptr<TensorState>(object)->get() : nullptr;
+}
+
+// Borrows from the items of `list`.
+std::vector<kiln_tensor_state> states_in(const nb::list& list) {
+  std::vector<kiln_tensor_state> states;
+  states.reserve(list.size());
+  for (const nb::handle item : list) {
+    const kiln_tensor_state* state = state_in(item);
+    if (state == nullptr) throw nb::type_error("a fingerprint takes a list of kilncache.TensorState");
+    states.push_back(*state);
+  }
+  return states;
+}
+
+struct Fingerprint {
+  explicit Fingerprint(const nb::list& list) {
+    const std::vector<kiln_tensor_state> states = states_in(list);
+    check(kiln_fingerprint_new(states.data(), states.size(), &handle));
+  }
+  ~Fingerprint() { kiln_fingerprint_free(handle); }
+  Fingerprint(const Fingerprint&) = delete;
+  Fingerprint& operator=(const Fingerprint&) = delete;
+
+  bool matches(const nb::list& list) const {
+    const std::vector<kiln_tensor_state> states = states_in(list);
+    return kiln_fingerprint_matches(handle, states.data(), states.size());
+  }
+
+  kiln_fingerprint* handle = nullptr;
+};
+
+bool add_state(kiln_key* key, const char* name, nb::handle object) {
+  const kiln_tensor_state* state = state_in(object);
+  return state != nullptr && check(kiln_key_add_tensor_state(key, name, state)) == KILN_OK;
+}
+
+}  // namespace
+
+void bind_tensor(nb::module_& module) {
+  using namespace nb::literals;
+  nb::class_<TensorState>(module, "TensorState",
+                          "What changes when a tensor's content does. A key that holds one never reaches a store.\n\n"
+                          "`device` is DLPack's (type, id), `dtype` its (code, bits), and `strides` count elements. "
+                          "`version` counts writes; with None nothing is cached. `storage` differs between "
+                          "allocations, also at one address. `flags` are whatever else matters.")
+      .def(nb::init<uintptr_t, std::pair<int32_t, int32_t>, std::pair<uint8_t, uint8_t>, std::vector<int64_t>,
+                    std::vector<int64_t>, std::optional<uint64_t>, uint64_t, uint64_t>(),
+           "address"_a, "device"_a, "dtype"_a, "shape"_a, "strides"_a, nb::kw_only(), "version"_a.none(), "storage"_a,
+           "flags"_a = 0);
+  nb::class_<Fingerprint>(module, "Fingerprint", "A list of TensorState at one moment. False if the list was empty.")
+      .def(nb::init<const nb::list&>(), "states"_a.lock())
+      .def("matches", &Fingerprint::matches, "states"_a.lock(), "Whether these are the same states, in the same order.")
+      .def("__bool__", [](const Fingerprint& self) { return !kiln_fingerprint_is_empty(self.handle); });
+  add_key_type(add_state);
+}
+
+}  // namespace kiln::python
