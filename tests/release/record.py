@@ -3,11 +3,17 @@
 usage: PYTHONPATH=ITS_PACKAGE python record.py FOLDER_OF_PROGRAMS PREFIX_WITH_ITS_INCLUDE_AND_LIB
 """
 
+import os
 import sys
 import tempfile
 from pathlib import Path
 
 from programs import SECRETS, compiled, interpreted, run
+
+# An entry names the host that wrote it. Preloaded, this keeps the recording machine's name out of the archive.
+ANONYMOUS = (
+    '#include <stdio.h>\nint gethostname(char* name, size_t size) { return snprintf(name, size, "host") < 0; }\n'
+)
 
 
 def record(release, prefix):
@@ -17,6 +23,9 @@ def record(release, prefix):
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         programs = compiled(release, prefix / "include", prefix / "lib", scratch) | interpreted(release)
+        (scratch / "anonymous.c").write_text(ANONYMOUS)
+        run("cc", "-shared", "-fPIC", scratch / "anonymous.c", "-o", scratch / "anonymous.so")
+        os.environ["LD_PRELOAD"] = str(scratch / "anonymous.so")
         for store, secret in SECRETS.items():
             for program in programs.values():
                 run(*program, scratch / store, secret=secret)

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 from programs import SECRETS, compiled, interpreted, run
+from support import BUILD, ROOT
 
 HERE = Path(__file__).resolve().parent
-BUILD = Path(os.environ["KILN_BUILD_DIR"]).resolve()
 RELEASES = sorted(each.parent.name for each in HERE.glob("*/program.py"))
 SIGNED = [name for name, secret in SECRETS.items() if secret is not None]
 assert RELEASES
@@ -28,7 +28,7 @@ def release(request):
 @pytest.fixture(scope="module", params=["its_headers", "todays_headers"])
 def programs(request, release, tmp_path_factory):
     out = tmp_path_factory.mktemp("programs")
-    root = unpack(release, out) if request.param == "its_headers" else HERE.parents[1]
+    root = unpack(release, out) if request.param == "its_headers" else ROOT
     return compiled(release, root / "include", BUILD / "lib", out) | interpreted(release)
 
 
