@@ -1,9 +1,11 @@
-"""Checks the shape of the crate. Usage: layers.py SRC
+"""Checks the shape of the crate and of the Python package. Usage: layers.py FOLDER...
 
-Imports point down the list of modules in lib.rs, the files of a folder form no cycle, and a type's own methods lie in
-one file. An import of what a module only re-exports counts as one of the file that defines it.
+In both, imports point down a list of layers, and the files of a folder form no cycle. The crate's layers are the
+modules in lib.rs, and the package's are `_PYTHON_LAYERS`. In the crate, a type's own methods also lie in one file, and
+an import of what a module only re-exports counts as one of the file that defines it.
 """
 
+import ast
 import graphlib
 import re
 import sys
@@ -12,6 +14,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 Module = tuple[str, ...]
+
+# From the top. "frameworks" stands for every public module.
+_PYTHON_LAYERS = ["__init__", "__main__", "frameworks", "_adapters", "_cached", "_keys", "_cache", "_native"]
 
 _IGNORED = re.compile(r'//[^\n]*|\'"\'|"(?:\\.|[^"\\])*"|#\[cfg\(test\)\]\s*mod \w+ \{.*', re.DOTALL)
 _USE = re.compile(r"(pub(?:\(\w+\))? )?\buse ([^;]+);")
@@ -35,12 +40,18 @@ def leaves(tree: str) -> Iterator[tuple[list[str], str]]:
 
 
 class Crate:
+    separator, own_file, layers_are_in = "::", "mod", "lib.rs"
+
     def __init__(self, root: Path) -> None:
         self.code: dict[Module, str] = {}
         for file in root.rglob("*.rs"):
             parts = file.relative_to(root).with_suffix("").parts
             module = parts[:-1] if parts[-1] in ("lib", "mod", "main") else parts
             self.code[module] = _IGNORED.sub("", file.read_text())
+        self.layers = ["mod", "cli", *re.findall(r"^(?:pub )?mod (\w+);", self.code[()], re.MULTILINE)]
+
+    def layer_of(self, member: str) -> int:
+        return self.layers.index(member)
 
     def uses(self, module: Module) -> Iterator[tuple[bool, list[str], str]]:
         for public, tree in _USE.findall(self.code[module]):
@@ -73,29 +84,73 @@ class Crate:
         paths += [path.split("::") for path in _PATH.findall(_USE.sub("", self.code[module]))]
         return {found for path in paths if (found := self.resolve(module, path)) not in (None, module)}  # type: ignore[misc]
 
+    def faults(self, module: Module) -> Iterator[str]:
+        code = self.code[module]
+        for name in sorted(set(_IMPL.findall(code)) - set(_TYPE.findall(code))):
+            yield f"has methods of {name}, which belong in the file that defines it"
 
-def problems(root: Path) -> Iterator[str]:
-    crate = Crate(root)
-    order = ["cli", *re.findall(r"^(?:pub )?mod (\w+);", crate.code[()], re.MULTILINE)]
-    # Within each folder, what each of its members imports. The folder's own mod.rs is the member "mod".
+
+class Package:
+    separator, own_file, layers_are_in = ".", "__init__", "docs/internals.md"
+
+    def __init__(self, root: Path) -> None:
+        self.name = root.resolve().name
+        self.code: dict[Module, ast.AST] = {}
+        self.folders: dict[Module, Module] = {}
+        for file in (*root.rglob("*.py"), *root.rglob("*.pyi")):
+            parts = file.relative_to(root).with_suffix("").parts
+            module = parts[:-1] if parts[-1] == "__init__" else parts
+            self.code[module], self.folders[module] = ast.parse(file.read_text()), parts[:-1]
+
+    def layer_of(self, member: str) -> int:
+        return _PYTHON_LAYERS.index(member if member in _PYTHON_LAYERS else "frameworks")
+
+    def paths(self, module: Module) -> Iterator[Module]:
+        """What it imports, also in a function or for type checkers, and the private modules that its strings name."""
+        for node in ast.walk(self.code[module]):
+            if isinstance(node, ast.Import):
+                yield from (tuple(each.name.split(".")) for each in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                folder = (self.name, *self.folders[module])
+                start = folder[: len(folder) + 1 - node.level] if node.level else ()
+                source = (*start, *(node.module.split(".") if node.module else ()))
+                yield from ((*source, each.name) for each in node.names)
+            elif isinstance(node, ast.Constant) and re.fullmatch(rf"{self.name}(\._\w+)(\.\w+)*", str(node.value)):
+                yield tuple(str(node.value).split("."))
+
+    def imports(self, module: Module) -> set[Module]:
+        inside = (path[1:] for path in self.paths(module) if path[:1] == (self.name,))
+        return {max((each for each in self.code if path[: len(each)] == each), key=len) for path in inside} - {module}
+
+    def faults(self, module: Module) -> Iterator[str]:
+        if module[0].startswith("_") and module[0] not in _PYTHON_LAYERS:
+            yield f"is in no layer: move it into one of {', '.join(_PYTHON_LAYERS[3:-1])}"
+
+
+def problems(tree: Crate | Package) -> Iterator[str]:
+    def named(module: Module) -> str:
+        return tree.separator.join(module) or "the top folder"
+
+    # Within each folder, what each of its members imports. The folder's own file is a member too.
     folders: defaultdict[Module, defaultdict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-    for module, code in sorted(crate.code.items()):
-        for target in sorted(crate.imports(module)) if module else ():
+    for module in sorted(filter(None, tree.code)):
+        for target in sorted(tree.imports(module)):
             depth = next((at for at, (a, b) in enumerate(zip(module, target, strict=False)) if a != b), None)
             depth = min(len(module), len(target)) if depth is None else depth
-            source, imported = ((*path, "mod")[depth] for path in (module, target))
-            if depth > 0:
+            source, imported = ((*path, tree.own_file)[depth] for path in (module, target))
+            if depth == 0 and tree.layer_of(imported) < tree.layer_of(source):
+                yield f"{named(module)} imports {named(target)}, which is above it in {tree.layers_are_in}"
+            else:
                 folders[module[:depth]][source].add(imported)
-            elif imported == "mod" or order.index(imported) < order.index(source):
-                yield f"{'::'.join(module)} imports {'::'.join(target) or 'lib.rs'}, which is above it in lib.rs"
-        for name in sorted(set(_IMPL.findall(code)) - set(_TYPE.findall(code))):
-            yield f"{'::'.join(module)} has methods of {name}, which belong in the file that defines it"
+        yield from (f"{named(module)} {fault}" for fault in tree.faults(module))
     for folder, graph in folders.items():
         try:
             graphlib.TopologicalSorter(graph).prepare()
         except graphlib.CycleError as error:
-            yield f"the imports in {'::'.join(folder)} form a cycle: {' -> '.join(reversed(error.args[1]))}"
+            yield f"the imports in {named(folder)} form a cycle: {' -> '.join(reversed(error.args[1]))}"
 
 
 if __name__ == "__main__":
-    sys.exit("\n".join(problems(Path(sys.argv[1]))) or None)
+    roots = [Path(each) for each in sys.argv[1:] or sys.exit(__doc__)]
+    trees = (Package(root) if (root / "__init__.py").exists() else Crate(root) for root in roots)
+    sys.exit("\n".join(problem for tree in trees for problem in problems(tree)) or None)

@@ -37,7 +37,7 @@ check() {
   cargo fmt --all --check || failed+=(rustfmt)
   cargo clippy --locked --all-targets -- -D warnings || failed+=(clippy)
   cargo clippy --locked --features posix -- -D warnings || failed+=(clippy-posix)
-  python scripts/layers.py src || failed+=(layers)
+  python scripts/layers.py src python/kilncache || failed+=(layers)
   clang-format --dry-run --Werror "${c_family[@]}" || failed+=(clang-format)
   tidy "$1" "$2" || failed+=(clang-tidy)
   tidy "$1-python" "$2" || failed+=(clang-tidy-python)

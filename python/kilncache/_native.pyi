@@ -2,11 +2,9 @@ from collections.abc import Callable, Sequence
 from types import CodeType
 from typing import Any, Generic, ParamSpec, TypeVar
 
-from ._cache.hooks import Hooks
-from ._cache.request import Settings
-
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
+Settings = tuple[int, int, tuple[Owner, ...]]
 
 version: str
 
@@ -85,7 +83,7 @@ class Cache:
         min_store_ns: int,
         write_behind_bytes: int,
         max_threads: int,
-        hooks: Hooks,
+        hooks: object,
         /,
     ) -> None: ...
     def get(self, key: object, settings: Settings, default: object, /) -> Any: ...

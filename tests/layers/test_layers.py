@@ -15,8 +15,16 @@ def check(source):
     return done.returncode, done.stderr
 
 
-def test_the_crate_passes():
-    assert check(ROOT / "src") == (0, "")
+def check_with(folder, tmp_path, file, line):
+    """Checks a copy of the folder in which the file starts with that line."""
+    path = shutil.copytree(ROOT / folder, tmp_path / Path(folder).name) / file
+    path.write_text(f"{line}\n{path.read_text() if path.exists() else ''}")
+    return check(tmp_path / Path(folder).name)
+
+
+@pytest.mark.parametrize("folder", ["src", "python/kilncache"])
+def test_the_project_passes(folder):
+    assert check(ROOT / folder) == (0, "")
 
 
 @pytest.mark.parametrize(
@@ -31,8 +39,26 @@ def test_the_crate_passes():
         ("cache/explain.rs", "impl<V: Value> Shared<V> {}", "cache::explain has methods of Shared"),
     ],
 )
-def test_a_fault_is_named(tmp_path, file, line, message):
-    source = shutil.copytree(ROOT / "src", tmp_path / "src")
-    (source / file).write_text(f"{line}\n{(source / file).read_text()}")
-    status, output = check(source)
+def test_a_fault_in_the_crate_is_named(tmp_path, file, line, message):
+    status, output = check_with("src", tmp_path, file, line)
+    assert status == 1 and message in output
+
+
+@pytest.mark.parametrize(
+    ("file", "line", "message"),
+    [
+        ("_cache/store.py", "from .._keys.names import name_of", "_cache.store imports _keys.names, which is above it"),
+        ("_keys/names.py", "from .._cached import decorator", "_keys.names imports _cached.decorator, which is above"),
+        ("_cached/reach.py", "def f(): import kilncache.numba", "_cached.reach imports numba, which is above it"),
+        ("_cache/store.py", "M = 'kilncache._cached.decorator'", "_cache.store imports _cached.decorator, which is"),
+        ("gt4py.py", "from kilncache import Cache", "gt4py imports the top folder, which is above it"),
+        ("jax/__init__.py", "from .. import Cache", "jax imports the top folder, which is above it"),
+        ("_native.pyi", "from ._cache.store import Store", "_native imports _cache.store, which is above it"),
+        ("_cache/store.py", "if TYPE_CHECKING: from .cache import Cache", "the imports in _cache form a cycle"),
+        ("torch/_forward.py", "from . import enable", "the imports in torch form a cycle"),
+        ("_helpers.py", "", "_helpers is in no layer"),
+    ],
+)
+def test_a_fault_in_the_package_is_named(tmp_path, file, line, message):
+    status, output = check_with("python/kilncache", tmp_path, file, line)
     assert status == 1 and message in output

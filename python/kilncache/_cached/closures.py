@@ -10,7 +10,7 @@ from typing import Any
 
 from .. import _native
 from .._keys.forms import Form, stable_form
-from .._keys.frameworks import derives, is_inert
+from .._keys.frameworks import is_inert
 from .._keys.names import Local, look_up, name_of
 from .bytecode import CONTAINERS, digest_of, uses_of
 
@@ -191,7 +191,7 @@ class _Reader:
 
 
 def _is_cached_function(value: object) -> bool:
-    return derives(type(value), "kilncache._cached.decorator", "CachedFunction")
+    return issubclass(type(value), _native.CachedFunction)
 
 
 def _attributes(fn: object) -> dict[str, object]:
