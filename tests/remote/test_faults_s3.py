@@ -74,7 +74,7 @@ def test_an_endpoint_that_answers_404_to_everything_is_an_error_and_is_not_waite
 @pytest.mark.parametrize("status", [301, 307, 400])
 def test_the_region_that_an_answer_names_is_used_from_then_on(proxy, prefix, status):
     def redirect(request):
-        if "/eu-west-1/" not in request.query["X-Amz-Credential"]:
+        if "/eu-west-1/" not in request.headers["authorization"]:
             elsewhere = f"Location: http://{request.headers['host']}/elsewhere"
             return s3_error(status, "PermanentRedirect", "x-amz-bucket-region: eu-west-1", elsewhere)
 
@@ -84,7 +84,7 @@ def test_the_region_that_an_answer_names_is_used_from_then_on(proxy, prefix, sta
     assert not any("elsewhere" in request.path for request in proxy.requests)
 
 
-def test_a_session_token_goes_with_every_request(proxy, prefix, monkeypatch):
+def test_a_session_token_goes_with_every_request_and_into_no_url(proxy, prefix, monkeypatch):
     """SeaweedFS takes only tokens of its own, so the proxy answers."""
     monkeypatch.setenv("AWS_SESSION_TOKEN", token := "session/token+with=signs")
     stored = b'HTTP/1.1 200 OK\r\nETag: "1"\r\nContent-Length: 0\r\n\r\n'
@@ -94,7 +94,8 @@ def test_a_session_token_goes_with_every_request(proxy, prefix, monkeypatch):
     proxy.answer = lambda request: stored
     cache.erase("key")
     assert {request.method for request in proxy.requests} == {"GET", "PUT", "DELETE"}
-    assert {request.query["X-Amz-Security-Token"] for request in proxy.requests} == {token}
+    assert {request.headers["x-amz-security-token"] for request in proxy.requests} == {token}
+    assert not any(request.query for request in proxy.requests)
 
 
 def test_tls_trusts_the_private_authority_that_is_named_and_no_other(seaweedfs, prefix, tmp_path):

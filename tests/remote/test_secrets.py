@@ -86,10 +86,10 @@ def test_the_keys_of_a_bucket_stay_secret(everything_said, seaweedfs, prefix):
 @pytest.mark.parametrize(
     "echo",
     [
-        lambda request: s3_error(403, "SignatureDoesNotMatch", message=request.query),
-        lambda request: s3_error(400, request.query),
-        lambda request: s3_error(302, "", f"Location: /?{request.query}"),
-        lambda request: s3_error(200, "", message=request.query),
+        lambda request: s3_error(403, "SignatureDoesNotMatch", message=request.headers),
+        lambda request: s3_error(400, request.headers),
+        lambda request: s3_error(302, "", f"Location: /?{request.headers}"),
+        lambda request: s3_error(200, "", message=request.headers),
         lambda request: request.data,
     ],
     ids=["message", "code", "redirect", "success", "no-http"],

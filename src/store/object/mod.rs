@@ -16,6 +16,7 @@ mod parts;
 mod request;
 mod runner;
 pub mod s3;
+mod sigv4;
 #[cfg(test)]
 pub mod simulated;
 pub mod web;

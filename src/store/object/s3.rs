@@ -1,18 +1,20 @@
 //! `s3://`: Amazon S3, and the servers that speak its protocol.
 
 use std::io;
+use std::time::UNIX_EPOCH;
 
-use jiff::{SignedDuration, Timestamp};
+use reqsign_aws_core::signing::canonical_uri;
 use reqsign_aws_core::{Credential, DefaultCredentialProvider, SharedConfig};
+use reqsign_core::time::Timestamp;
 use reqsign_core::{Context, Env, ProvideCredential};
-use rusty_s3::{Bucket, Method, UrlStyle};
 use url::Url;
 
 use super::bucket::{self, Place};
 use super::credentials::{Chain, Credentials};
-use super::dialect::{Dialect, Service, is_bucket_name, parse_endpoint, parse_prefix, shown_endpoint};
+use super::dialect::{Dialect, Service, is_bucket_name, join, parse_endpoint, parse_prefix, shown_endpoint};
 use super::request::{Request, header};
 use super::runner::{Runner, Variables};
+use super::sigv4;
 use crate::error::{Error, Result};
 use crate::store::StoreOptions;
 use crate::store::address::Address;
@@ -21,16 +23,23 @@ use crate::store::net::http::{HeaderMap, Parts};
 use crate::store::net::{Policy, Timer};
 use crate::sys::sync::Mutex;
 
-/// A signature is dated this far back, and lasts as long into the future, for clocks that are a little apart.
-const CLOCK_TOLERANCE: SignedDuration = SignedDuration::from_mins(5);
+/// A refusal is blamed on the clock if the server's differs by more seconds than this. S3 allows 15 minutes.
+const CLOCK_TOLERANCE: i64 = 150;
 
 struct S3 {
     /// `None` is AWS itself.
     endpoint: Option<Url>,
     is_virtual_hosted: bool,
     credentials: Option<Credentials<Aws>>,
-    /// What the server's answers can correct: the bucket's region, and how far its clock is ahead.
-    learned: Mutex<(Bucket, SignedDuration)>,
+    /// What the server's answers can correct: the bucket's region, and by how many seconds its clock is ahead.
+    learned: Mutex<(Bucket, i64)>,
+}
+
+#[derive(Clone)]
+struct Bucket {
+    name: String,
+    region: String,
+    url: Url,
 }
 
 struct Aws {
@@ -54,9 +63,13 @@ impl Chain for Aws {
 fn locate(endpoint: Option<&Url>, is_virtual_hosted: bool, name: &str, region: &str) -> Option<Bucket> {
     let domain = if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
     let url = endpoint.cloned().or_else(|| format!("https://s3.{region}.{domain}").parse().ok());
-    let url = url.filter(|_| is_bucket_name(name) && is_bucket_name(region) && !region.contains('.'))?;
-    let style = if is_virtual_hosted { UrlStyle::VirtualHost } else { UrlStyle::Path };
-    Bucket::new(url, style, name.to_owned(), region.to_owned()).ok()
+    let mut url = url.filter(|_| is_bucket_name(name) && is_bucket_name(region) && !region.contains('.'))?;
+    if is_virtual_hosted {
+        url.set_host(Some(&format!("{name}.{}", url.host_str()?))).ok()?;
+    } else {
+        url = join(url, &format!("{name}/"));
+    }
+    Some(Bucket { name: name.into(), region: region.into(), url })
 }
 
 pub fn open(mut address: Address, _: &StoreOptions) -> Result<Opened> {
@@ -90,11 +103,10 @@ pub fn open(mut address: Address, _: &StoreOptions) -> Result<Opened> {
     let name = format!("s3://{}/{prefix}{}", address.host, shown_endpoint(endpoint.as_ref()));
 
     // An EC2 instance's role means nothing to another maker's server.
-    let is_amazon =
-        bucket.base_url().host_str().is_some_and(|host| host.contains(".amazonaws.com") || host.ends_with(".aws"));
+    let is_amazon = bucket.url.host_str().is_some_and(|host| host.contains(".amazonaws.com") || host.ends_with(".aws"));
     let chain = Aws { asks_instance: is_amazon || variables.var("AWS_EC2_METADATA_SERVICE_ENDPOINT").is_some() };
     let credentials = (!is_anonymous).then(|| Credentials::new(chain, variables.clone(), authorities.clone()));
-    let dialect = S3 { endpoint, is_virtual_hosted, credentials, learned: Mutex::new((bucket, SignedDuration::ZERO)) };
+    let dialect = S3 { endpoint, is_virtual_hosted, credentials, learned: Mutex::new((bucket, 0)) };
     Ok(bucket::open(Place { name, prefix, authorities, policy }, dialect, (region, variables, is_anonymous)))
 }
 
@@ -104,44 +116,42 @@ impl Dialect for S3 {
     }
 
     fn base(&self) -> Url {
-        self.learned.lock().0.base_url().clone()
+        self.learned.lock().0.url.clone()
     }
 
-    /// By `rusty_s3`, since `reqsign` cannot date a signature by the server's clock.
-    fn sign(&self, head: &mut Parts, request: &Request<'_>, timer: &Timer<'_>) -> io::Result<()> {
+    fn sign(&self, head: &mut Parts, _: &Request<'_>, timer: &Timer<'_>) -> io::Result<()> {
+        // S3 would take a plus in the path for a blank.
+        let (origin, query) = (self.base().origin().ascii_serialization(), head.uri.query());
+        let path = canonical_uri(head.uri.path()).map_err(io::Error::other)?;
+        let url = query.map_or_else(|| format!("{origin}{path}"), |query| format!("{origin}{path}?{query}"));
+        head.uri = url.parse().map_err(io::Error::other)?;
+
+        let Some(keys) = self.credentials.as_ref().map(|credentials| credentials.get(timer)).transpose()?.flatten()
+        else {
+            return Ok(());
+        };
         let (bucket, clock_offset) = self.learned.lock().clone();
-        let mut url = bucket.object_url(request.object);
-        match self.credentials.as_ref().map(|credentials| credentials.get(timer)).transpose()?.flatten() {
-            None => url.set_query(head.uri.query()),
-            Some(keys) => {
-                let methods = [Method::Head, Method::Put, Method::Post, Method::Delete];
-                url = rusty_s3::signing::sign(
-                    &Timestamp::now().saturating_add(clock_offset - CLOCK_TOLERANCE).unwrap_or_default(),
-                    methods.into_iter().find(|method| method.to_str() == request.method).unwrap_or(Method::Get),
-                    url,
-                    &keys.access_key_id,
-                    &keys.secret_access_key,
-                    keys.session_token.as_deref(),
-                    bucket.region(),
-                    2 * CLOCK_TOLERANCE.as_secs() as u64,
-                    request.query.iter().copied(),
-                    std::iter::empty(),
-                );
-            }
-        }
-        head.uri = url.as_str().parse().map_err(io::Error::other)?;
+        // Conditions and ranges stay unsigned, since a gateway may drop or rewrite them.
+        let unsigned = std::mem::take(&mut head.headers);
+        Timestamp::from_second(Timestamp::now().as_second() + clock_offset)
+            .and_then(|now| sigv4::sign(head, &keys, &bucket.region, now))
+            // The error might quote a secret.
+            .map_err(|_| {
+                io::Error::other("the access key or the session token has a character that no header can hold")
+            })?;
+        head.headers.extend(unsigned);
         Ok(())
     }
 
     fn recover(&self, status: u16, answer: &HeaderMap, timer: &Timer<'_>) -> bool {
         let (bucket, clock_offset) = self.learned.lock().clone();
-        let region = header(answer, "x-amz-bucket-region").filter(|&region| region != bucket.region());
+        let region = header(answer, "x-amz-bucket-region").filter(|&region| region != bucket.region);
         let moved =
-            region.and_then(|region| locate(self.endpoint.as_ref(), self.is_virtual_hosted, bucket.name(), region));
-        let date =
-            header(answer, "date").and_then(|date| Timestamp::try_from(httpdate::parse_http_date(date).ok()?).ok());
-        let offset = date.map(|date| date.duration_since(Timestamp::now()));
-        let offset = offset.filter(|&offset| (offset - clock_offset).abs() > CLOCK_TOLERANCE / 2);
+            region.and_then(|region| locate(self.endpoint.as_ref(), self.is_virtual_hosted, &bucket.name, region));
+        let date = header(answer, "date")
+            .and_then(|date| httpdate::parse_http_date(date).ok()?.duration_since(UNIX_EPOCH).ok());
+        let offset = date.map(|date| date.as_secs() as i64 - Timestamp::now().as_second());
+        let offset = offset.filter(|&offset| (offset - clock_offset).abs() > CLOCK_TOLERANCE);
         if moved.is_some() || offset.is_some() {
             *self.learned.lock() = (moved.unwrap_or(bucket), offset.unwrap_or(clock_offset));
             return true;
