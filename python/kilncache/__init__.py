@@ -1,5 +1,6 @@
 """The cache that an ML framework puts in front of its compiler: compile once, across threads and processes."""
 
+from . import _native
 from ._adapters.adapter import UnsupportedError
 from ._cache.cache import Cache, Ticket
 from ._cache.directory import Directory, DirectoryCache
@@ -8,6 +9,7 @@ from ._cache.observe import Event, Reason, Stats, StoreStats
 from ._cache.request import Request
 from ._cache.store import HostStore, Store
 from ._cached.decorator import CachedFunction, cached
+from ._keys.equality import Equality as _Equality
 from ._native import (
     BuildError,
     CycleError,
@@ -50,3 +52,5 @@ __all__ = [
     "compat_cpu",
     "weakref_lru_cache",
 ]
+
+_native.use_walker(_Equality())

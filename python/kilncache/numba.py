@@ -24,8 +24,8 @@ from ._adapters.libraries import host
 from ._cache.cache import Cache
 from ._cache.store import Location, Store
 from ._cached.reach import Reach
-from ._keys.packages import package_of
-from ._keys.values import Unfollowable, digest
+from ._keys.names import package_of
+from ._keys.walker import Unfollowable, digest
 
 __all__ = ["enable"]
 

@@ -19,7 +19,7 @@ from ._adapters.libraries import Places, digest_of, host, install
 from ._cache.archive import File, pack, unpack
 from ._cache.cache import Cache
 from ._cache.store import Location, Store
-from ._keys.values import SCALARS
+from ._keys.walker import SCALARS
 
 __all__ = ["enable"]
 

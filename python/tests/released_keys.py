@@ -1,13 +1,14 @@
-"""Keys that release 0.1.0 made soundly. Their bytes, in test_key_bytes.py, hold this module's name."""
+"""Keys that a release made soundly. Their bytes, in test_key_bytes.py, hold this module's name."""
 
 import dataclasses
 import enum
 import functools
 import threading
+import types
 from pathlib import Path
 from typing import NamedTuple
 
-from kilncache import cached
+from kilncache import Cache, CachedFunction, Directory, DirectoryCache, Store, UnsupportedError, cached
 
 
 class Level(enum.IntEnum):
@@ -117,4 +118,17 @@ KEYS = {
     "method": Derived.run.key(Derived()),
     "decorated function": decorated.key("a"),
     "function that counts its calls": make_counted().key(1),
+}
+
+LOOP, SHARED = [1], object()
+LOOP.append({"loop": LOOP})
+# For a function that follows its code. They hold no bytecode, which differs between Pythons.
+ARGUMENTS = {
+    "containers": ([1], {"b": 1, "a": 2}, {1: 2}, {}, {1, "a"}, frozenset(), types.MappingProxyType({"a": 1})),
+    "a long number": 2**5000,
+    "a cycle": LOOP,
+    "one object twice": (SHARED, SHARED, object()),
+    "a lock": threading.Lock(),
+    "installed code": (int, len, functools, functools.wraps, staticmethod(len)),
+    "kilncache's own names": (cached, CachedFunction, Cache, Store, Directory, DirectoryCache, UnsupportedError),
 }

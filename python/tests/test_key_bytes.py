@@ -1,10 +1,12 @@
 """A key that was right keeps its bytes, so that its stored entry is still found."""
 
-import pytest
-from released_keys import KEYS
+import hashlib
 
-from kilncache import _native
-from kilncache._keys.forms import stable_form
+import pytest
+from released_keys import ARGUMENTS, KEYS
+
+from kilncache import cached
+from kilncache._keys.equality import Equality
 
 # From the extension of release 0.1.0.
 RELEASED = {
@@ -55,4 +57,22 @@ RELEASED = {
 
 @pytest.mark.parametrize("name", KEYS)
 def test_a_key_has_the_bytes_of_the_release(name):
-    assert _native.split_key(KEYS[name], stable_form) == (RELEASED[name], [])
+    assert Equality().encode(KEYS[name]) == (RELEASED[name], [])
+
+
+# From release 0.1.1.
+FOLLOWED = {
+    "containers": "0472f034ab6146d6",
+    "a long number": "8f0428d78748b772",
+    "a cycle": "70b757e91d569abb",
+    "one object twice": "33e6b458e7866229",
+    "a lock": "b546baf789df9542",
+    "installed code": "7a0d772f55ae3095",
+    "kilncache's own names": "c0b577d6e76c5cab",
+}
+
+
+@pytest.mark.parametrize("name", ARGUMENTS)
+def test_a_followed_argument_has_the_form_of_the_release(name, tmp_path):
+    form = cached(store=tmp_path)(lambda value: b"").key(ARGUMENTS[name])["value"]
+    assert hashlib.sha256(repr(form).encode()).hexdigest()[:16] == FOLLOWED[name]

@@ -1,4 +1,4 @@
-"""What tells a function from others of its name: the values that it has captured, and its code."""
+"""The keys of a function that does not follow its code: its name, and what tells it from others of that name."""
 
 import functools
 import hashlib
@@ -9,10 +9,10 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _native
-from .._keys.forms import Form, stable_form
-from .._keys.frameworks import is_inert
-from .._keys.names import Local, look_up, name_of
-from .bytecode import CONTAINERS, digest_of, uses_of
+from .._keys.equality import Equality
+from .._keys.names import is_inert, look_up, name_of
+from .._keys.walker import Form, Local
+from .bytecode import captured_by
 
 _SCALARS = frozenset((type(None), bool, int, float, str))
 
@@ -37,12 +37,12 @@ class Identity:
         if not self._is_named:
             return
         layers = _layers(fn)
-        definition: object = [digest_of(layer.__code__) for layer in layers if inspect.isfunction(layer)]
+        definition: object = [_digest_of(layer.__code__) for layer in layers if inspect.isfunction(layer)]
         # The decorators above a `def` are part of its code. Those that are applied to it elsewhere are not.
         known = _layers(look_up(fn.__module__, fn.__qualname__))
         is_decorated = len(layers) > 1 and not is_local and (id(fn) in map(id, known) or known[-1] is not layers[-1])
         if is_decorated and inspect.isfunction(fn):
-            reader = _Reader({})
+            reader = _Captured({})
             whole = definition, reader.variables(fn)
             definition = object() if reader.locals else whole
         self._is_first = _first_definitions.setdefault((name, scope), definition) == definition
@@ -63,11 +63,11 @@ class Identity:
         if self._is_first and (fn is None or (is_function and fn.__closure__ is None)):
             self.last = {"def": self._def}, None, None
             return self.last[0]
-        reader = _Reader(self._at_first_sight)
+        reader = _Captured(self._at_first_sight)
         captured = reader.variables(fn) if is_function else {"self": reader.digest("self", fn)}
         if self._is_first and not captured:
             return {"def": self._def}
-        definition = (self._name, digest_of(fn.__code__)) if self._is_named else self._def
+        definition = (self._name, _digest_of(fn.__code__)) if self._is_named else self._def
         fields: dict[str, object] = {"def": definition, "nonlocal": captured}
         if reader.locals:
             variable, value = reader.locals[0]
@@ -103,8 +103,26 @@ def _layers(fn: Any) -> list[Any]:
     return layers
 
 
-class _Reader:
-    """Reads captured values once, for one call."""
+@functools.lru_cache(maxsize=1024)
+def _digest_of(code: types.CodeType) -> str:
+    """Covers what the code does, and not where it stands."""
+    data, _ = _Constants().encode((code.co_code, (code.co_names, code.co_varnames, code.co_freevars), code.co_consts))
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+class _Constants(Equality):
+    exact = {**Equality.exact, types.CodeType: lambda code: {"<code>": _digest_of(code)}}
+
+
+class _Captured(Equality):
+    """Reads a closure for one call. It adds forms for what is captured far more often than it is passed."""
+
+    exact = {
+        **Equality.exact,
+        types.MethodType: lambda method: {"<method>": (method.__func__, method.__self__)},
+        functools.partial: lambda partial: {"<partial>": (partial.func, partial.args, partial.keywords)},
+        bytearray: lambda data: {"<bytearray>": hashlib.sha256(data).digest()},
+    }
 
     def __init__(self, at_first_sight: dict[int, tuple[object, Any]]) -> None:
         #: The objects that the digests leave out, each with the variable that leads to it.
@@ -112,86 +130,67 @@ class _Reader:
         self._at_first_sight = at_first_sight
         self._functions: dict[int, int] = {}
 
+    def other(self, value: Any) -> Form | None:
+        kind = type(value)
+        if kind is types.ModuleType and sys.modules.get(name := value.__name__) is value:
+            return {"<module>": name}
+        if kind is look_up("numpy", "ndarray") and not value.dtype.hasobject:
+            return {"<array>": (value.dtype, value.shape, value.strides, hashlib.sha256(value.tobytes()).digest())}
+        if (form := super().other(value)) is not None or not callable(value):
+            return form
+        if (name := name_of(value)) is not None:
+            return {"<function>": name}
+        if issubclass(kind, _native.CachedFunction):
+            return {"<cached>": (value.__wrapped__, _attributes(value))}
+        if kind is not types.FunctionType:
+            return None
+        if id(value) in self._functions:
+            return {"<recursion>": (self._functions[id(value)], _attributes(value))}
+        code = value.__module__, value.__qualname__, _digest_of(value.__code__)
+        defaults = value.__defaults__, value.__kwdefaults__
+        return {"<closure>": (code, self.variables(value), *defaults, _attributes(value))}
+
     def variables(self, fn: types.FunctionType) -> dict[str, object]:
         """The variables of its closure that a result can depend on."""
         self._functions.setdefault(id(fn), len(self._functions))
-        found: dict[str, object] = {}
-        for (name, uses), cell in zip(uses_of(fn.__code__).items(), fn.__closure__ or (), strict=True):
-            try:
-                value = cell.cell_contents
-            except ValueError:  # Not assigned yet.
-                continue
-            if "call" in uses:
-                uses = uses - {"call"} | {"write" if isinstance(value, CONTAINERS) else "read"}
-            if uses == {"write"} or self._is_implied(name, value, fn):
-                continue
-            found[name] = self._first_digest(name, cell) if "write" in uses else self.digest(name, value)
-        return found
-
-    def _is_implied(self, name: str, value: Any, fn: types.FunctionType) -> bool:
-        """Whether the variable says no more than the function's name does."""
-        kind = type(value)
-        if kind in _SCALARS:
-            return False
-        if name == "__class__":  # For `super()`.
-            return "<locals>" not in value.__qualname__
-        if value is fn or (_is_cached_function(value) and value.__wrapped__ is fn):
-            return not _attributes(value)
-        return is_inert(kind)
-
-    def _first_digest(self, name: str, cell: types.CellType) -> object:
-        """For state that the function keeps for itself. If it were followed, no call would ever hit."""
-        if id(cell) not in self._at_first_sight:
-            start = len(self.locals)
-            # What only the first call reads must not change the numbers of the functions that every call reads.
-            functions = self._functions.copy()
-            digest = self.digest(name, cell.cell_contents)
-            self._functions = functions
-            self._at_first_sight.setdefault(id(cell), (cell, (digest, self.locals[start:])))
-            del self.locals[start:]
-        digest, left_out = self._at_first_sight[id(cell)][1]
-        self.locals += left_out
-        return digest
+        return {
+            name: self._first_digest(name, cell) if "write" in uses else self.digest(name, value)
+            for name, cell, value, uses in captured_by(fn)
+            if value is not cell and uses != {"write"} and not _is_implied(name, value, fn)
+        }
 
     def digest(self, name: str, value: object) -> object:
         if type(value) in _SCALARS:
             return value
         try:
-            data, rest = _native.split_key((value,), self._form)
+            data, rest = self.encode((value,))
         except (TypeError, ValueError, RecursionError):  # No key could hold it, and yet the function may be cached.
             data, rest = b"", [Local(value, by_identity=True)]
         self.locals += [(name, each) for each in rest]
         return hashlib.sha256(data).digest()
 
-    def _form(self, part: Any) -> Form:
-        """As `stable_form`, and also for what is captured far more often than it is passed."""
-        kind = type(part)
-        if kind is types.ModuleType and sys.modules.get(name := part.__name__) is part:
-            return "<module>", name
-        if kind is types.MethodType:
-            return "<method>", (part.__func__, part.__self__)
-        if kind is functools.partial:
-            return "<partial>", (part.func, part.args, part.keywords)
-        if kind is bytearray:
-            return "<bytearray>", hashlib.sha256(part).digest()
-        if kind is look_up("numpy", "ndarray") and not part.dtype.hasobject:
-            return "<array>", (part.dtype, part.shape, part.strides, hashlib.sha256(part.tobytes()).digest())
-        if (form := stable_form(part)) is not None or not callable(part):
-            return form
-        if (name := name_of(part)) is not None:
-            return "<function>", name
-        if _is_cached_function(part):
-            return "<cached>", (part.__wrapped__, _attributes(part))
-        if kind is not types.FunctionType:
-            return None
-        if id(part) in self._functions:
-            return "<recursion>", (self._functions[id(part)], _attributes(part))
-        code = part.__module__, part.__qualname__, digest_of(part.__code__)
-        return "<closure>", (code, self.variables(part), part.__defaults__, part.__kwdefaults__, _attributes(part))
+    def _first_digest(self, name: str, cell: types.CellType) -> object:
+        """For state that the function keeps for itself. If it were followed, no call would ever hit."""
+        if id(cell) not in self._at_first_sight:
+            # What only the first call reads must not change the numbers of the functions that every call reads.
+            once = _Captured(self._at_first_sight)
+            once._functions |= self._functions
+            self._at_first_sight.setdefault(id(cell), (cell, (once.digest(name, cell.cell_contents), once.locals)))
+        digest, left_out = self._at_first_sight[id(cell)][1]
+        self.locals += left_out
+        return digest
 
 
-def _is_cached_function(value: object) -> bool:
-    return issubclass(type(value), _native.CachedFunction)
+def _is_implied(name: str, value: Any, fn: types.FunctionType) -> bool:
+    """Whether the variable says no more than the function's name does."""
+    kind = type(value)
+    if kind in _SCALARS:
+        return False
+    if name == "__class__":  # For `super()`.
+        return "<locals>" not in value.__qualname__
+    if value is fn or (issubclass(kind, _native.CachedFunction) and value.__wrapped__ is fn):
+        return not _attributes(value)
+    return is_inert(kind)
 
 
 def _attributes(fn: object) -> dict[str, object]:

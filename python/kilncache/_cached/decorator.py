@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar,
 
 from .. import _native
 from .._cache.cache import Cache
-from .._keys.frameworks import derives
+from .._keys.names import derives
 from .closures import Identity
-from .follow import COMPAT, Follower
+from .reach import Follower
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -39,7 +39,7 @@ class CachedFunction(_native.CachedFunction, Generic[P, R]):
         self._identity: Identity | Follower
         if options.get("store") is not None and not options.get("compat"):
             name = getattr(fn, "__qualname__", type(fn).__qualname__)
-            options, self._identity = options | {"compat": COMPAT}, Follower(fn, name)
+            options, self._identity = options | {"compat": Follower.compat}, Follower(fn, name)
         else:
             scope = options.get("name"), options.get("compat")
             self._identity = Identity(fn, name, shares_cache=cache is not None, scope=scope)

@@ -1,49 +1,32 @@
-"""Forms for the values of NumPy and PyTorch. Whoever has such a value has imported its framework; this never does."""
+"""The values of NumPy, PyTorch and Numba. Whoever has such a value has imported its framework; this never does."""
 
+import ctypes
+import hashlib
 import sys
 from typing import Any
 
-from .names import Local, look_up
-
-_TORCH_CONSTANTS = ("dtype", "layout", "memory_format", "qscheme")
-_INERT = (
-    ("_thread", "LockType"),
-    ("_thread", "RLock"),
-    ("logging", "Logger"),
-    *(("threading", name) for name in ("Barrier", "Condition", "Event", "Semaphore")),
-)
+from .names import derives
+from .walker import Form, Local
 
 
-def derives(kind: type, module: str, name: str) -> bool:
-    base = look_up(module, name)
-    return isinstance(base, type) and issubclass(kind, base)
-
-
-def is_inert(kind: type) -> bool:
-    """Whether its objects order or report the work, and are no input to it."""
-    return any(derives(kind, *base) for base in _INERT)
-
-
-def framework_form(part: Any) -> tuple[str, object] | None:
-    kind = type(part)
+def framework_form(value: Any) -> Form | None:
+    kind = type(value)
     if kind.__module__ == "torch":
-        if kind.__name__ in _TORCH_CONSTANTS:
-            return f"<torch.{kind.__name__}>", str(part)
+        if kind.__name__ in ("dtype", "layout", "memory_format", "qscheme"):
+            return {f"<torch.{kind.__name__}>": str(value)}
         if kind.__name__ == "device":
-            return "<torch.device>", (part.type, part.index)
+            return {"<torch.device>": (value.type, value.index)}
         if kind.__name__ == "Size":
-            return "<torch.Size>", tuple(part)
+            return {"<torch.Size>": tuple(value)}
     if derives(kind, "numpy", "dtype"):
-        return _dtype(part)
-    if derives(kind, "numpy", "generic") and not part.dtype.hasobject:
-        content = part.dtype, _scalar(part)
-        return "<numpy.generic>", content if kind is part.dtype.type else {"self": Local(part), "value": content}
-    if derives(kind, "torch", "Tensor"):
-        return "<torch.Tensor>", _tensor(part)
-    return None
+        return _dtype(value)
+    if derives(kind, "numpy", "generic") and not value.dtype.hasobject:
+        content = value.dtype, _scalar(value)
+        return {"<numpy.generic>": content if kind is value.dtype.type else {"self": Local(value), "value": content}}
+    return {"<torch.Tensor>": _tensor(value)} if derives(kind, "torch", "Tensor") else None
 
 
-def _dtype(dtype: Any) -> tuple[str, object] | None:
+def _dtype(dtype: Any) -> Form | None:
     # The scalar type tells apart extensions such as the kinds of float8, whose codes are all the same.
     form: dict[str, object] = {"type": f"{dtype.type.__module__}.{dtype.type.__name__}"}
     if dtype.kind == "T":
@@ -58,7 +41,7 @@ def _dtype(dtype: Any) -> tuple[str, object] | None:
         form["array"] = dtype.subdtype
     if dtype.metadata:
         form["metadata"] = dict(dtype.metadata)
-    return "<numpy.dtype>", form
+    return {"<numpy.dtype>": form}
 
 
 def _scalar(scalar: Any) -> object:
@@ -68,6 +51,11 @@ def _scalar(scalar: Any) -> object:
     if scalar.dtype.char == "G":
         return scalar.real, scalar.imag
     return scalar.item() if scalar.dtype.kind in "biufc" else scalar.tobytes()
+
+
+def array_content(array: Any) -> object:
+    data = hashlib.sha256(array.tobytes()).hexdigest()
+    return str(array.dtype.descr), array.dtype.name, array.shape, array.strides, data
 
 
 def _tensor(tensor: Any) -> dict[str, object]:
@@ -86,9 +74,6 @@ def _tensor(tensor: Any) -> dict[str, object]:
 
 
 def tensor_content(tensor: Any) -> object:
-    import ctypes
-    import hashlib
-
     torch = sys.modules["torch"]
     if tensor.is_nested:
         return tuple(map(tensor_content, tensor.unbind()))
@@ -111,3 +96,17 @@ def tensor_content(tensor: Any) -> object:
     if plain.untyped_storage().data_ptr() == 0 or plain.untyped_storage().nbytes() < size:
         raise ValueError("the tensor's memory cannot be read")
     return layout, hashlib.sha256((ctypes.c_char * size).from_address(plain.data_ptr())).digest()
+
+
+def numba_parts(value: Any) -> object:
+    """What decides the behaviour of a function or a type of Numba's. Their pickles differ in each process."""
+    kind = type(value)
+    if derives(kind, "numba.core.dispatcher", "Dispatcher"):
+        fixed = None if value._can_compile else tuple(value.nopython_signatures)
+        return value.py_func, dict(sorted(value.targetoptions.items())), dict(value.locals), fixed
+    if derives(kind, "numba.np.ufunc.dufunc", "DUFunc"):
+        inner = value._dispatcher
+        return inner.py_func, dict(sorted(inner.targetoptions.items())), value._frozen and tuple(value.types)
+    if derives(kind, "numba.core.typing.templates", "Signature"):
+        return value.return_type, value.args
+    return (value.key,) if derives(kind, "numba.core.types", "Type") else None

@@ -1,50 +1,23 @@
-"""Names that mean the same class or function in every process, and stand-ins for what has none."""
+"""Names that mean the same class or function in every process, and the packages that they come from."""
 
+import functools
+import importlib.util
+import os
+import pathlib
+import re
 import sys
+import sysconfig
 import weakref
 from collections.abc import Callable
 from typing import Any
 
+_STANDARD_LIBRARY = os.path.realpath(sysconfig.get_path("stdlib"))
+_INERT = {"_thread": "LockType RLock", "logging": "Logger", "threading": "Barrier Condition Event Semaphore"}
+# For `stored_name`, where dropping the folder is not enough.
+_OLD = {"jax._adapter": "jax", "torch._adapter": "_inductor", "torch._forward": "torch", "torch._state": "_torch_state"}
+
 # The objects that have been keyed under each name, in order, and whether their module had them then.
 _bearers: dict[str, list[tuple[Callable[[], object], bool]]] = {}
-
-# Stored keys name the package's own classes and functions by these modules, wherever they are defined now.
-_STORED_MODULES = {
-    name: f"kilncache.{module}"
-    for module, names in {
-        "_adapter": "UnsupportedError",
-        "_cache": "Cache Ticket",
-        "_decorator": "CachedFunction cached",
-        "_directory": "Directory DirectoryCache",
-        "_future": "Future",
-        "_observe": "Event Reason Stats StoreStats",
-        "_request": "Request",
-        "_store": "HostStore Store _reopen",
-        "_torch_state": "state_of",
-        "torch": "CachedForwardMixin no_caching",
-    }.items()
-    for name in names.split()
-}
-
-
-class Local:
-    """A part of a key that means nothing to another process. It compares as its value does, or else by identity."""
-
-    __slots__ = ("by_identity", "value", "warning")
-
-    def __init__(self, value: object, *, by_identity: bool = False, warning: str = "") -> None:
-        self.value = value
-        self.by_identity = by_identity
-        #: If there is one, a cache with a store gives it and keeps the entry in memory, where it would refuse the key.
-        self.warning = warning
-
-    def __hash__(self) -> int:
-        return id(self.value) if self.by_identity else hash(self.value)
-
-    def __eq__(self, other: Any) -> bool:
-        if self.value is other.value:
-            return True
-        return not self.by_identity and type(self.value) is type(other.value) and bool(self.value == other.value)
 
 
 def look_up(module: object, qualname: str) -> Any:
@@ -59,15 +32,39 @@ def look_up(module: object, qualname: str) -> Any:
     return found
 
 
-def stored_module(module: object, qualname: str) -> object:
-    """What a key calls the module that defines this name."""
-    is_ours = isinstance(module, str) and module.startswith("kilncache.")
-    return _STORED_MODULES.get(qualname.partition(".")[0], module) if is_ours else module
+def derives(kind: type, module: str, name: str) -> bool:
+    base = look_up(module, name)
+    return isinstance(base, type) and issubclass(kind, base)
+
+
+def is_inert(kind: type) -> bool:
+    """Whether its objects order or report the work, and are no input to it."""
+    return any(derives(kind, module, name) for module, names in _INERT.items() for name in names.split())
+
+
+def is_built_in(kind: type) -> bool:
+    return not kind.__flags__ & 1 << 9  # Py_TPFLAGS_HEAPTYPE
+
+
+def module_of(kind: type) -> str:
+    return module if isinstance(module := getattr(kind, "__module__", None), str) else ""
+
+
+def native_file(module: object) -> str | None:
+    return file if (file := str(vars(module).get("__file__"))).endswith(".so") else None
+
+
+def stored_name(module: object) -> object:
+    """In stored keys, kilncache's own modules have no folders: `kilncache._cache.store` is `kilncache._store`."""
+    if not isinstance(module, str) or not module.startswith("kilncache."):
+        return module
+    inner = module.removeprefix("kilncache.")
+    return "kilncache." + (_OLD.get(inner) or re.sub(r"^_\w+\.", "_", inner))
 
 
 def qualified(thing: Any) -> str:
-    qualname = getattr(thing, "__qualname__", getattr(thing, "__name__", "<>"))
-    return f"{stored_module(getattr(thing, '__module__', None), qualname)}.{qualname}"
+    name = getattr(thing, "__qualname__", getattr(thing, "__name__", "<>"))
+    return f"{stored_name(getattr(thing, '__module__', None))}.{name}"
 
 
 def is_importable(thing: Any) -> bool:
@@ -94,3 +91,55 @@ def name_of(thing: Any, *, trust_first: bool = False) -> str | None:
     bearer = weakref.ref(thing) if type(thing).__weakrefoffset__ else lambda: thing
     _bearers.setdefault(name, []).append((bearer, is_importable(thing)))
     return name_of(thing, trust_first=trust_first)  # Another thread may have come first.
+
+
+# ---- Installed packages, which count by name and version ----
+
+
+@functools.cache
+def package_of(module: str) -> tuple[str, str] | None:
+    """The name and the version of what installed a module, which this does not import. None for the user's own."""
+    top = module.partition(".")[0]
+    if top == "kilncache":  # Its version never changes a result.
+        return top, ""
+    places = [os.path.realpath(place) for place in _places(top)]
+    if any(_is_installed(top, pathlib.Path(place)) for place in places):
+        return (top, version) if (version := _version(top)) else None
+    if top in sys.stdlib_module_names and all(place.startswith(_STANDARD_LIBRARY) for place in places):
+        return "python", ""  # The compat has its version.
+    return None
+
+
+def _is_installed(top: str, place: pathlib.Path) -> bool:
+    """`pip install --target` leaves its record beside the package. That of an editable one lies elsewhere."""
+    folder = place.parents[1] if place.stem == "__init__" else place.parent
+    return bool({"site-packages", "dist-packages"} & set(place.parts)) or any(folder.glob(f"{top}-*.dist-info"))
+
+
+def _places(top: str) -> list[str]:
+    if (module := sys.modules.get(top)) is not None:
+        found = vars(module)
+        return [found["__file__"]] if found.get("__file__") else list(found.get("__path__", ()))
+    try:
+        spec = importlib.util.find_spec(top)
+    except (ImportError, ValueError):
+        return []
+    if spec is None:
+        return []
+    return [spec.origin] if spec.has_location and spec.origin else list(spec.submodule_search_locations or ())
+
+
+def _version(top: str) -> str:
+    from importlib import metadata  # Slow to import.
+
+    try:
+        return metadata.version(top)
+    except metadata.PackageNotFoundError:
+        return ", ".join(f"{name} {metadata.version(name)}" for name in sorted(set(_distributions().get(top, ()))))
+
+
+@functools.cache
+def _distributions() -> dict[str, list[str]]:
+    from importlib import metadata
+
+    return dict(metadata.packages_distributions())

@@ -17,4 +17,4 @@ else:
         """The forward cache imports parts of torch and hooks its optimizers, which `enable` must not do."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module("._forward", __name__), name)
+        return globals().setdefault(name, getattr(importlib.import_module("._forward", __name__), name))

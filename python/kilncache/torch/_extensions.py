@@ -15,7 +15,7 @@ from .._adapters.adapter import Call, Seam, replace
 from .._adapters.claims import Entries, assigned
 from .._adapters.libraries import Places, compiler_version, digest_of
 from .._cache.archive import File, pack, unpack
-from .._keys.values import digest
+from .._keys.walker import digest
 
 SEAMS = {
     "torch.utils.cpp_extension:_write_ninja_file_and_build_library": Seam(

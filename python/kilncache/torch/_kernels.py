@@ -18,7 +18,7 @@ from .._adapters import libraries
 from .._adapters.adapter import Call, Seam, replace
 from .._adapters.claims import Entries, assigned
 from .._adapters.libraries import Places, compiler_version, digest_of
-from .._keys.values import digest
+from .._keys.walker import digest
 
 SEAMS = {
     "torch._inductor.codecache:CppCodeCache.load_async": Seam(calls="_precompile_header _worker_compile_cpp"),

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._adapters.adapter import Call, Seam, replace
 from .._adapters.claims import Entries
-from .._keys.values import digest
+from .._keys.walker import digest
 from ._graphs import is_distributed
 
 SEAMS = {

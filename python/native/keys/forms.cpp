@@ -23,14 +23,12 @@ bool is_map(nb::handle object) {
   return true;
 }
 
-nb::object key_helper(const char* name) {
-  // The first import serves for good: it knows which class has which name, and keys in memory depend on that.
-  const nb::handle module = first_module();
-  if (!nb::hasattr(module, "_keys")) {
-    module.attr("_keys") = own(or_park([] { return PyImport_ImportModule("kilncache._keys.forms"); }));
-  }
-  return module.attr("_keys").attr(name);
+void use_walker(nb::handle walker) {
+  // The first import's serves for good: it knows which class has which name, and keys in memory depend on that.
+  if (!nb::hasattr(first_module(), "walker")) first_module().attr("walker") = walker;
 }
+
+nb::object walker_method(const char* name) { return first_module().attr("walker").attr(name); }
 
 void check_depth(size_t depth) {
   if (depth < kMaxKeyDepth) return;
@@ -41,12 +39,13 @@ void check_depth(size_t depth) {
 
 Form& Forms::of(nb::handle object) {
   if (const auto known = forms_.find(object.ptr()); known != forms_.end()) return known->second;
-  if (!function_.is_valid()) function_ = key_helper("stable_form");
+  if (!function_.is_valid()) function_ = walker_method("form");
   Form form{nb::borrow(object), {}, {}};
   const nb::object answer = invoke(function_, object);
   if (!answer.is_none()) {
-    form.tag = answer[0];
-    form.content = answer[1];
+    const auto [tag, content] = *nb::cast<nb::dict>(answer).begin();
+    form.tag = nb::borrow(tag);
+    form.content = nb::borrow(content);
     form.is_unsorted = PyAnySet_CheckExact(object.ptr()) || PyDict_CheckExact(object.ptr());
   }
   return forms_.emplace(object.ptr(), std::move(form)).first->second;

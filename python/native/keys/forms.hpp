@@ -18,8 +18,9 @@ const char* utf8(nb::handle object, size_t& size);
 // Whether it is a dict of plain names.
 bool is_map(nb::handle object);
 
-// An attribute of kilncache._keys.forms.
-nb::object key_helper(const char* name);
+// Sets the walker whose `form` and `refuse` serve the keys of every cache. The package does so when it is imported.
+void use_walker(nb::handle walker);
+nb::object walker_method(const char* name);
 
 // Throws unless a list or a map may be opened inside `depth` others.
 void check_depth(size_t depth);
@@ -34,7 +35,7 @@ struct Form {
 // Asks for each object's form once, however often the key holds it and however often it is written for sorting.
 class Forms {
  public:
-  // `function` takes the place of kilncache._keys.forms.stable_form, unless it is null.
+  // `function` takes the place of the walker's `form`, unless it is null.
   explicit Forms(nb::handle root, nb::handle function = {}) : root_(root), function_(nb::borrow(function)) {}
 
   Form& of(nb::handle object);

@@ -63,7 +63,7 @@ struct Path {
 
 class Writer {
  public:
-  // Which parts without a form kilncache._keys.forms.refuse is told of.
+  // Which parts without a form the walker's `refuse` is told of.
   enum class Refuse { kNone, kUnhashable, kAll };
 
   Writer(kiln_key* key, Forms& forms, Refuse refuse) : key_(key), forms_(forms), refuse_(refuse) {}
@@ -181,7 +181,7 @@ class Writer {
     const bool is_hashable =
         PyType_GetSlot(Py_TYPE(object.ptr()), Py_tp_hash) != reinterpret_cast<void*>(PyObject_HashNotImplemented);
     if (refuse_ == Refuse::kAll || (refuse_ == Refuse::kUnhashable && !is_hashable)) {
-      invoke(key_helper("refuse"), decode(path.text().c_str()), object);
+      invoke(walker_method("refuse"), decode(path.text().c_str()), object);
     }
     unstable.push_back(nb::borrow(object));
     check(kiln_key_add_none(key_, "<object>"));
@@ -305,6 +305,7 @@ void bind_key(nb::module_& module) {
     check(kiln_key_add_encoded(key, fields.data(), fields.size()));
     return check(kiln_key_end(key)) == KILN_OK;
   });
+  module.def("use_walker", use_walker);
   module.def("split_key", split_key, nb::arg().none(), nb::arg());
 }
 

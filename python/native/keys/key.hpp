@@ -26,7 +26,7 @@ struct Name {
 // The key, size and kind that a call takes for an object, which it borrows.
 class Key {
  public:
-  // `keeper` holds the parts that have no stable form. In a key `for_store`, kilncache._keys.forms.refuse judges them.
+  // `keeper` holds the parts that have no stable form. In a key `for_store`, the walker's `refuse` judges them.
   Key(nb::handle object, Held& keeper, bool for_store);
   // The key of a dict with the items of `fields`, and each name with its value. Both are in the order of their names.
   Key(nb::handle fields, const std::vector<Name>& names, const nb::tuple& values, Held& keeper);

@@ -1,0 +1,167 @@
+"""The forms for keys that follow code."""
+
+import abc
+import contextlib
+import copyreg
+import enum
+import os
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .frameworks import array_content, framework_form, numba_parts, tensor_content
+from .names import derives, is_inert, module_of, native_file, package_of
+from .walker import SCALARS, Fields, Form, Unfollowable, Walker, attributes_of, digest
+
+
+class Content(Walker):
+    """All that code can learn from an object counts: each field, the order of a dict, and which parts are shared."""
+
+    exact = {
+        types.MappingProxyType: lambda mapping: {"mapping": dict(mapping)},
+        types.MethodType: lambda method: {"method": (method.__func__, method.__self__)},
+        staticmethod: lambda method: {"staticmethod": method.__func__},
+        classmethod: lambda method: {"classmethod": method.__func__},
+    }
+
+    def __init__(self) -> None:
+        #: The objects that have been met, by id, each with its number.
+        self.met: dict[int, tuple[object, int]] = {}
+
+    @abc.abstractmethod
+    def code(self, value: Any) -> Form:
+        """The form of a function, a class or a module."""
+
+    def watch(self, container: Any) -> None:
+        """Is told of each dict and list that a form depends on."""
+
+    def poll(self, read: Callable[[], object], parts: object, depth: int) -> None:
+        """Is told of any other state that may change: how to read it, what it is now, and how far down to compare."""
+
+    def _polled(self, parts_of: Callable[[Any], Any], value: object, depth: int = 4) -> Any:
+        self.poll(lambda: parts_of(value), parts := parts_of(value), depth)
+        return parts
+
+    def other(self, value: Any) -> Form:
+        kind = type(value)
+        if kind is types.FunctionType or isinstance(value, type | types.ModuleType):
+            return self.code(value)
+        if kind is list or kind is dict:
+            self.watch(value)
+            return {"list": tuple(value)} if kind is list else _dict(value)
+        return self._special(value) or self._object(value)
+
+    def _special(self, value: Any) -> Form | None:
+        """For the kinds that pickle refuses, reads too slowly, or gives in no fixed order."""
+        kind = type(value)
+        if kind is set or kind is frozenset:
+            members = self._polled(tuple, value, 1) if kind is set else value
+            return {kind.__name__: tuple(sorted(map(self._alone, members)))}
+        if isinstance(value, property):
+            return {"property": (kind, value.fget, value.fset, value.fdel)}
+        if isinstance(value, enum.Enum):
+            return {"class": kind, "member": value._name_, "value": value._value_}
+        if is_inert(kind) or id(value) in map(id, (os.environ, sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)):
+            return {"outside": True}
+        is_array = derives(kind, "numpy", "ndarray") and not (value.dtype.hasobject or hasattr(value, "mask"))
+        if is_array and not _is_users(kind):
+            return {"class": kind, "array": self._polled(array_content, value)}
+        if derives(kind, "torch", "Tensor"):
+            return {"class": kind, "tensor": self._polled(_tensor, value)}
+        if (parts := numba_parts(value)) is not None:
+            return {"class": kind, "numba": parts}
+        if (form := framework_form(value)) is not None and not _is_users(kind):
+            return {"class": kind, "value": form.popitem()[1]}
+        return None
+
+    def _object(self, value: Any) -> Form:
+        kind = type(value)
+        if id(value) in self.met:
+            return {"same as": self.met[id(value)][1]}
+        self.met[id(value)] = value, len(self.met)
+        if hasattr(kind, "__kiln_key__"):
+            return {"class": kind, "key": self._polled(lambda each: each.__kiln_key__(), value)}
+        if kind is not object and all(map(_is_transparent, kind.__mro__)):
+            return {"class": kind, "fields": self._fields(value)}
+        if callable(value) and not _is_users(kind) and (wrapped := _wrapped_by(value)) is not None:
+            return {"class": kind, "wraps": wrapped, "options": _options(value)}
+        return {
+            "class": kind,
+            "pickle": self._pickle(value),
+            "fields": self._fields(value) if _is_users(kind) else None,
+        }
+
+    def _fields(self, value: object) -> Fields:
+        fields, attributes = attributes_of(value), getattr(value, "__dict__", {})
+        if type(attributes) is dict and len(attributes) == len(fields):
+            self.watch(attributes)
+        else:
+            self.poll(lambda: attributes_of(value), fields, 2)
+        return Fields(fields)
+
+    def _pickle(self, value: object) -> object:
+        try:
+            parts = _reduce(value)
+        except Exception as error:
+            raise Unfollowable(f"is a {type(value).__qualname__}, whose state cannot be read ({error})") from None
+        if isinstance(parts, str):  # It is pickled by its name.
+            owner = sys.modules.get(getattr(value, "__module__", None) or "")
+            return parts, owner if owner and (package_of(owner.__name__) or native_file(owner)) else None
+        self.poll(lambda: _reduce(value), parts, 4)
+        return parts
+
+    def _alone(self, member: object) -> str:
+        """A digest that does not depend on what was met before it in a set."""
+        met = dict(self.met)
+        try:
+            return digest(self.describe(member))
+        finally:
+            self.met = met
+
+
+def _dict(mapping: dict[Any, Any]) -> Form:
+    if not all(type(name) is str and name.isidentifier() for name in mapping):
+        return {"items": tuple(mapping.items())}
+    return {"dict": Fields(mapping), "order": tuple(mapping)} if mapping else {}
+
+
+def _tensor(tensor: Any) -> object:
+    try:
+        return tensor.requires_grad, digest(tensor_content(tensor.detach()))
+    except (RuntimeError, ValueError) as error:
+        raise Unfollowable(f"is a tensor whose data cannot be read ({error})") from None
+
+
+def _reduce(value: Any) -> Any:
+    reducer = copyreg.dispatch_table.get(type(value))
+    parts = reducer(value) if reducer else value.__reduce_ex__(4)
+    return parts if isinstance(parts, str) else tuple(tuple(x) if isinstance(x, Iterator) else x for x in parts)
+
+
+def _is_users(kind: type) -> bool:
+    return package_of(module_of(kind)) is None
+
+
+def _is_transparent(base: type) -> bool:
+    """Whether all the state that this class gives its objects is in their attributes."""
+    adds_nothing = base.__basicsize__ == (base.__base__ or base).__basicsize__
+    is_python = adds_nothing or "__dict__" in vars(base) or "__slots__" in vars(base)
+    return base is object or (is_python and (_is_users(base) or module_of(base) in ("abc", "typing")))
+
+
+def _wrapped_by(wrapper: Any) -> object:
+    with contextlib.suppress(Exception):
+        return wrapper.__wrapped__
+    return None
+
+
+def _options(wrapper: object) -> Fields:
+    """The public attributes of an installed decorator's object that are plain data."""
+
+    def is_plain(value: object) -> bool:
+        parts = value.values() if isinstance(value, dict) else value if isinstance(value, tuple | set) else [value]
+        return bool(parts) and all(type(each) in SCALARS for each in parts)
+
+    attributes = getattr(wrapper, "__dict__", {}).items()
+    return Fields((name, value) for name, value in attributes if name[:1] != "_" and name != "doc" and is_plain(value))
