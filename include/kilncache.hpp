@@ -4,6 +4,7 @@
 //   kiln::Ref<Executable> executable = cache.get_or_create(key, [&] { return compile(program); });
 #pragma once
 
+#include "kilncache/build.hpp"       // IWYU pragma: export
 #include "kilncache/cache.hpp"       // IWYU pragma: export
 #include "kilncache/compat.hpp"      // IWYU pragma: export
 #include "kilncache/error.hpp"       // IWYU pragma: export

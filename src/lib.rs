@@ -35,6 +35,8 @@ mod flight;
 
 mod store;
 
+mod dependencies;
+
 mod key;
 
 mod workers;
@@ -42,6 +44,8 @@ mod workers;
 pub mod log;
 
 pub mod settings;
+
+mod intent;
 
 mod deadline;
 
@@ -57,9 +61,10 @@ mod error;
 mod text;
 
 pub use cache::{
-    Acquired, Cache, Event, EventHandler, Format, Job, Mode, Options, Owner, OwnerId, Reason, Request, Resident, Stats,
-    Ticket, UNLIMITED, Value, ValueType,
+    Acquired, Cache, Event, EventHandler, Format, Job, Load, Mode, Options, Owner, OwnerId, Reason, Request, Resident,
+    Stats, Ticket, UNLIMITED, Value, ValueType, Verdict,
 };
+pub use dependencies::Build;
 pub use error::{Error, ErrorKind, Result};
 pub use key::{Field, Fingerprint, HostKey, Key, KeyBuilder, KeyKind, MAX_KEY_SIZE, Scalar, Tensor, TensorState};
 pub use memory::{Policy, Ref};
@@ -74,10 +79,11 @@ pub use workers::{Executor, Task};
 /// For the `kilncache` command. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::dependencies::Dependency;
     pub use crate::key::differences;
     pub use crate::key::records::iter as records;
     pub use crate::metrics::{Kind, Metrics};
-    pub use crate::store::{Admin, Check, Id, Listed, Verdict};
+    pub use crate::store::{Admin, Check, Contents, Id, Listed, Manifest, Stored, Verdict};
     pub use crate::sys::process::signal_process;
     pub use crate::text::{Escaped, shorten};
 }

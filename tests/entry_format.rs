@@ -165,7 +165,7 @@ fn a_wrong_size_is_damage_even_under_a_right_checksum() {
 #[test]
 fn a_newer_format_is_told_from_damage() {
     for_random_entries(100, |rng, entry, _, _| {
-        let version = rng.u32(3..);
+        let version = rng.u32(4..);
         let newer = [&entry[..8], &version.to_le_bytes(), &(!version).to_le_bytes(), &random_bytes(rng, 200)].concat();
         assert_eq!(format::parse(&newer, &[]), Err(Flaw::Newer), "format {version}");
     });

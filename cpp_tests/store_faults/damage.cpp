@@ -159,7 +159,7 @@ TEST(something_other_than_a_file_in_the_place_of_an_entry_is_a_miss) {
 
 TEST(an_entry_of_a_newer_format_is_a_miss_and_stays) {
   const OneEntry entry;
-  const std::string newer = with_field(with_field(entry.intact, kFormat, 3U), kFormat + 4, ~3U);
+  const std::string newer = with_field(with_field(entry.intact, kFormat, 4U), kFormat + 4, ~4U);
   write_file(entry.path, newer);
   Host host(entry.dir.store);
   CHECK(!host.has("k"));

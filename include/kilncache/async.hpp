@@ -38,7 +38,8 @@ struct Job {
   static kiln_status create(void* context, void** value) noexcept {
     auto& job = *static_cast<Job*>(context);
     const auto build = [&] {
-      *value = const_cast<std::remove_cv_t<V>*>(box<V>(std::move(job.builder)).release());
+      Build current = Build::current();
+      *value = const_cast<std::remove_cv_t<V>*>(box<V>(std::move(job.builder), current).release());
       if (*value == nullptr && *kiln_last_error() == '\0') {
         kiln_set_last_error("the builder returned a null pointer");
       }

@@ -115,11 +115,11 @@ class Cache {
   }
 
   /// The cached value, or that of the build in flight, or else the outcome of `builder()` (see Ticket::build), which
-  /// runs on this thread under no lock.
+  /// runs on this thread under no lock. Here and below, a `load` chooses among the values of a key.
   template <class Builder>
-  Ref<V> get_or_create(KeyView key, Builder&& builder, const Request& request = {}) {
+  Ref<V> get_or_create(KeyView key, Builder&& builder, const Request& request = {}, const Load<V>& load = {}) {
     kiln_ticket* ticket = nullptr;
-    Ref<V> ref = lookup(key, request, &ticket);
+    Ref<V> ref = lookup(key, request, load, &ticket);
     if (ticket != nullptr) {
       ref = Ticket<V>(ticket).build(std::forward<Builder>(builder));
     }
@@ -127,16 +127,17 @@ class Cache {
   }
 
   /// The cached value, after waiting for a build in flight if there is one; or the ticket to build it.
-  [[nodiscard]] Acquired<V> acquire(KeyView key, const Request& request = {}) {
+  [[nodiscard]] Acquired<V> acquire(KeyView key, const Request& request = {}, const Load<V>& load = {}) {
     kiln_ticket* ticket = nullptr;
-    Ref<V> ref = lookup(key, request, &ticket);
+    Ref<V> ref = lookup(key, request, load, &ticket);
     return {std::move(ref), Ticket<V>(ticket)};
   }
 
   /// The value from memory or a store, or an empty Ref. Never waits for a build.
-  [[nodiscard]] Ref<V> get(KeyView key, const Request& request = {}) {
+  [[nodiscard]] Ref<V> get(KeyView key, const Request& request = {}, const Load<V>& load = {}) {
     return Ref<V>::from_call([&](kiln_ref* out) {
       detail::Call call(key, request);
+      call.set_load(load);
       return call.finish(kiln_cache_get(handle(), key.data, key.size, call.raw(), out));
     });
   }
@@ -246,9 +247,10 @@ class Cache {
     void operator()(kiln_cache* cache) const noexcept { kiln_cache_free(cache); }
   };
 
-  Ref<V> lookup(KeyView key, const Request& request, kiln_ticket** ticket) {
+  Ref<V> lookup(KeyView key, const Request& request, const Load<V>& load, kiln_ticket** ticket) {
     return Ref<V>::from_call([&](kiln_ref* out) {
       detail::Call call(key, request);
+      call.set_load(load);
       const kiln_status status = kiln_cache_acquire(handle(), key.data, key.size, call.raw(), out, ticket);
       // finish() may throw, and a ticket must not be lost to that.
       return status == KILN_MISS ? status : call.finish(status);

@@ -4,11 +4,15 @@
 #include <kilncache.h>
 
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
 #include <exception>
 #include <functional>
 #include <optional>
+#include <string>
+#include <string_view>
 #include <utility>
+#include <vector>
 
 #include "error.hpp"
 #include "host_key.hpp"
@@ -27,7 +31,24 @@ struct Request {
   std::function<bool()> cancelled{};
   /// Part of the key, in order. The entry lives in memory only, and goes as soon as any of them does.
   Owners owners{};
+  /// Folders that may lie elsewhere for another caller, such as a checkout. A dependency below one is kept relative to it.
+  std::vector<std::string> roots{};
+  /// Says whether a guard from Build::depends_on_guard holds. If this is empty or throws, it does not.
+  std::function<bool(std::string_view guard)> guard{};
 };
+
+/// What a Load says of a value.
+enum class Verdict : std::uint8_t {
+  kUse,
+  /// It is for other callers. It stays, and the lookup tries the key's next entry, or builds one to stand beside it.
+  kNotMine,
+  /// The cache never loads it again, and the next build replaces it. An exception says the same.
+  kBroken,
+};
+
+/// Is shown each value that a lookup is about to return, unless the lookup has built it. It runs on the calling thread.
+template <class V>
+using Load = std::function<Verdict(const V&)>;
 
 namespace detail {
 inline namespace KILN_ERROR_MODE {
@@ -35,7 +56,7 @@ inline namespace KILN_ERROR_MODE {
 /// A Request in its C form, for the length of one call.
 class Call {
  public:
-  Call(KeyView key, const Request& request) noexcept : request_(request) {
+  Call(KeyView key, const Request& request) : request_(request) {
     raw_.struct_size = sizeof raw_;
     raw_.flags = request.flags;
     raw_.key_kind = key.key_kind;
@@ -46,17 +67,35 @@ class Call {
     } else if (request.timeout) {
       raw_.flags |= KILN_REQUEST_NO_WAIT;
     }
-    if (request.cancelled) {
-      raw_.cancelled = &poll;
-      raw_.context = this;
+    if (request.cancelled || request.guard || !request.roots.empty()) {
+      add_the_rest();
     }
   }
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
 
+  /// `load` must outlive the call.
+  template <class V>
+  void set_load(const Load<V>& load) noexcept {
+    if (!load) {
+      return;
+    }
+    load_ = &load;
+    raw_.context = this;
+    raw_.load = [](void* context, const void* value) noexcept {
+      const auto& judge = *static_cast<const Load<V>*>(static_cast<Call*>(context)->load_);
+      Verdict verdict = Verdict::kBroken;
+      const kiln_status status = attempt([&] {
+        verdict = judge(*static_cast<const V*>(value));
+        return verdict != Verdict::kBroken;
+      });
+      return verdict == Verdict::kNotMine ? KILN_MISS : status;
+    };
+  }
+
   /// Null when all is default, which spares a hit the library's checks of the struct.
   [[nodiscard]] const kiln_request* raw() const noexcept {
-    const bool plain = raw_.flags == 0 && raw_.key_kind == 0 && raw_.timeout_ms == 0 && raw_.cancelled == nullptr &&
+    const bool plain = raw_.flags == 0 && raw_.key_kind == 0 && raw_.timeout_ms == 0 && raw_.context == nullptr &&
                        raw_.num_owners == 0;
     return plain ? nullptr : &raw_;
   }
@@ -79,6 +118,22 @@ class Call {
   }
 
  private:
+  void add_the_rest() {
+    raw_.context = this;
+    raw_.cancelled = request_.cancelled ? &poll : nullptr;
+    raw_.guard = request_.guard ? &judge_guard : nullptr;
+    for (const std::string& root : request_.roots) {
+      roots_.push_back(has_nul(root) ? nullptr : root.c_str());  // Which the library refuses.
+    }
+    raw_.roots = roots_.data();
+    raw_.num_roots = roots_.size();
+  }
+
+  static bool judge_guard(void* context, const void* data, std::size_t size) noexcept {
+    const std::string_view guard(static_cast<const char*>(data), size);
+    return attempt([&] { return static_cast<Call*>(context)->request_.guard(guard); }) == KILN_OK;
+  }
+
   static bool poll(void* context) noexcept {
     auto& call = *static_cast<Call*>(context);
     bool cancelled = true;
@@ -89,6 +144,8 @@ class Call {
   const Request& request_;
   kiln_request raw_{};
   std::exception_ptr thrown_;
+  const void* load_ = nullptr;
+  std::vector<const char*> roots_;
 };
 
 }  // namespace KILN_ERROR_MODE

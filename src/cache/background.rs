@@ -1,78 +1,69 @@
 //! Lookups that leave their miss to another thread. There it is the miss of `miss.rs`, so it shares builds with all others.
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::jobs::{Create, Job, Started, Terms};
+use super::fit::Fit;
+use super::jobs::{Done, Job, Started, Terms};
 use super::miss::{Looked, Lookup};
 use super::options::{Request, Value};
 use super::resolve::Resolver;
 use super::shared::Shared;
 use crate::deadline::{Cancellation, Deadline};
 use crate::error::{Error, ErrorKind, Result};
+use crate::intent::{Aim, Intent};
 use crate::key::Hashed;
 use crate::log::log;
 use crate::memory::Ref;
-use crate::tiers::KeyList;
+use crate::tiers::{Findings, KeyList};
 
 /// Queues a lookup, or joins the one that is under way.
 pub fn start<V: Value>(shared: &Arc<Shared<V>>, key: Hashed<'_>, request: &Request<'_>, job: Job<V>) -> Result<()> {
-    let (Job { create, mut done }, &Request { refresh, memory_only, no_wait, no_peer_wait, timeout, .. }) =
-        (job, request);
-    let terms = Terms { will_build: create.is_some(), refresh, memory_only, no_wait, no_peer_wait, timeout };
-    let is_prefetch = create.is_none() && done.is_none();
-    if done.is_none() && shared.bypasses(key.key) {
-        shared.counters.misses.add((!is_prefetch).into());
-        return Ok(());
-    }
-    let (new, may_share) = (Started::new(key, terms)?, !refresh && !shared.bypasses(key.key));
+    let intent = request.intent(if job.create.is_some() { Aim::Build } else { Aim::Read });
+    let roots = request.roots.iter().map(PathBuf::from).collect();
+    submit(shared, Started::new(key, Terms { intent, roots, check_on_load: request.check_on_load })?, job);
+    Ok(())
+}
+
+fn submit<V: Value>(shared: &Arc<Shared<V>>, new: Arc<Started<V>>, job: Job<V>) {
+    let (key, is_prefetch, is_heard) = (new.key.borrow(), job.is_prefetch(), job.done.is_some());
+    let (may_share, mut job) = (!new.terms.intent.refresh && !shared.bypasses(key.key), Some(job));
     let has_joined = shared.locked(|state| {
-        let joined = state.jobs.get(key, terms).filter(|_| may_share);
-        joined.unwrap_or(&new).listeners.lock().extend(done.take());
+        let joined = state.jobs.get(key, &new.terms).filter(|_| may_share);
+        joined.inspect(|joined| joined.followers.lock().extend(job.take_if(|_| is_heard)));
         let has_joined = joined.is_some();
         if may_share && !has_joined {
             state.jobs.insert(&new);
         }
         has_joined
     });
-    if has_joined {
-        shared.counters.misses.add((!is_prefetch).into());
-    } else {
-        let cache = Arc::clone(shared);
-        shared.lookups.submit(0, Box::new(move |turn| run(&cache, &new, create, is_prefetch, turn)));
+    match job.filter(|_| !has_joined && (is_heard || !shared.bypasses(key.key))) {
+        Some(job) => {
+            let cache = Arc::clone(shared);
+            shared.lookups.submit(0, Box::new(move |turn| run(&cache, &new, job, turn)));
+        }
+        None => shared.counters.misses.add((!is_prefetch).into()),
     }
-    Ok(())
 }
 
-fn run<V: Value>(
-    shared: &Arc<Shared<V>>,
-    job: &Arc<Started<V>>,
-    create: Option<Create<V>>,
-    is_prefetch: bool,
-    turn: Result<()>,
-) {
-    let (key, Terms { will_build, refresh, memory_only, no_wait, no_peer_wait, timeout }) =
-        (job.key.borrow(), job.terms);
-    let tell = |outcome: Result<Option<Ref<V>>>| {
-        shared.locked(|state| state.jobs.remove(job));
-        let listeners = std::mem::take(&mut *job.listeners.lock());
-        if let Err(error) = &outcome
-            && listeners.is_empty()
-            && error.kind() != ErrorKind::Cancelled
-        {
-            shared.warn_of_unheard(key.key, error);
-        }
-        listeners.into_iter().for_each(|done| done(outcome.clone()));
-    };
+fn run<V: Value>(shared: &Arc<Shared<V>>, started: &Arc<Started<V>>, job: Job<V>, turn: Result<()>) {
+    let (key, Terms { intent, roots, check_on_load }) = (started.key.borrow(), &started.terms);
+    let (is_prefetch, Job { create, done }) = (job.is_prefetch(), job);
+    let intent = Intent { aim: if is_prefetch { Aim::Prefetch } else { intent.aim }, ..*intent };
+    let roots: Vec<_> = roots.iter().map(PathBuf::as_path).collect();
+    let fit = Fit::of(&Request { roots: &roots, check_on_load: *check_on_load, ..Request::default() });
+    let done = Cell::new(done);
+    let tell = |outcome| tell(shared, started, fit, done.take(), outcome);
     let look_up = || {
         turn?;
         let is_closed = || shared.is_closed.load(Relaxed);
         let cancellation = Cancellation::new(Some(&is_closed));
         let deadline = cancellation.deadline();
         deadline.next_sleep()?;
-        let request = &Request { refresh, memory_only, no_wait, no_peer_wait, timeout, ..Request::default() };
-        let lookup = Lookup { shared, key, request, will_build, is_prefetch, deadline };
+        let lookup = Lookup { shared, key, intent, fit, deadline };
         let (ticket, create) = match (if is_prefetch { lookup.find() } else { lookup.run() }, create) {
             (Ok(Looked::Hit(value)), _) => return Ok(Some(value)),
             (Ok(Looked::Miss { ticket: Some(ticket), .. }), Some(create)) => (ticket, create),
@@ -86,6 +77,37 @@ fn run<V: Value>(
     };
     let panicked = |_| Err(Error::new(ErrorKind::BuildFailed, "the build panicked"));
     tell(catch_unwind(AssertUnwindSafe(look_up)).unwrap_or_else(panicked));
+}
+
+/// Gives the outcome to those who have not had it yet.
+fn tell<V: Value>(
+    shared: &Arc<Shared<V>>,
+    started: &Arc<Started<V>>,
+    fit: Fit<'_>,
+    done: Option<Done<V>>,
+    outcome: Result<Option<Ref<V>>>,
+) {
+    shared.locked(|state| state.jobs.remove(started));
+    let (key, followers) = (started.key.borrow(), std::mem::take(&mut *started.followers.lock()));
+    let is_outdated = match &outcome {
+        // A follower may have come after a change to what the build read.
+        Ok(Some(value)) if !followers.is_empty() => {
+            fit.accepts(shared, value, &mut Findings::default(), Deadline::NEVER) != Ok(true)
+        }
+        Err(error) if done.is_none() && followers.is_empty() && error.kind() != ErrorKind::Cancelled => {
+            shared.warn_of_unheard(key.key, error);
+            false
+        }
+        _ => false,
+    };
+    done.into_iter().for_each(|done| done(outcome.clone()));
+    for job in followers {
+        match is_outdated.then(|| Started::new(key, started.terms.clone())) {
+            Some(Ok(again)) => submit(shared, again, job),
+            Some(Err(error)) => job.done.into_iter().for_each(|done| done(Err(error.clone()))),
+            None => job.done.into_iter().for_each(|done| done(outcome.clone())),
+        }
+    }
 }
 
 /// Starts to load a key, unless memory has it.

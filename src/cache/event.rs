@@ -29,6 +29,8 @@ pub enum Reason {
     Bypassed,
     /// No miss: in verify mode, the fresh value differs from the cached one.
     Mismatch,
+    /// The key has entries, but a dependency or a guard of each does not hold, or the request's `load` declined it.
+    DependencyChanged,
 }
 
 impl fmt::Display for Reason {
@@ -44,6 +46,7 @@ impl fmt::Display for Reason {
             Self::InFlight => "in flight",
             Self::Bypassed => "bypassed",
             Self::Mismatch => "mismatch",
+            Self::DependencyChanged => "dependency changed",
         })
     }
 }
@@ -55,7 +58,7 @@ pub struct Event<'a> {
     pub reason: Reason,
     /// To which key.
     pub key: Key<'a>,
-    /// How the key or the compat differs from the nearest one known. It may be empty.
+    /// The dependency that changed, or how the key or the compat differs from the nearest one known. It may be empty.
     pub detail: &'a str,
     /// All of that, in one line.
     pub message: &'a str,

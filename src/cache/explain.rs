@@ -20,23 +20,33 @@ const KEYS_FROM_MEMORY: usize = 1024;
 const KEYS_DECODED: usize = 16;
 const BYTES_DECODED: usize = 16 << 10;
 
-impl From<Obstacle> for Reason {
+/// What a lookup itself has found out about its miss: a reason, and perhaps a detail.
+pub struct Cause(pub Reason, pub String);
+
+impl From<Reason> for Cause {
+    fn from(reason: Reason) -> Self {
+        Self(reason, String::new())
+    }
+}
+
+impl From<Obstacle> for Cause {
     fn from(obstacle: Obstacle) -> Self {
         match obstacle {
-            Obstacle::Damaged => Self::EntryDamaged,
-            Obstacle::Rejected => Self::EntryRejected,
-            Obstacle::NewerFormat => Self::CompatDiffers,
-            Obstacle::Unavailable => Self::StoreUnavailable,
+            Obstacle::Damaged => Reason::EntryDamaged.into(),
+            Obstacle::Rejected => Reason::EntryRejected.into(),
+            Obstacle::NewerFormat => Reason::CompatDiffers.into(),
+            Obstacle::Unavailable => Reason::StoreUnavailable.into(),
+            Obstacle::Gone => Reason::Evicted.into(),
+            Obstacle::Unfit(change) => Self(Reason::DependencyChanged, change),
         }
     }
 }
 
-/// `known` is what the lookup itself found out.
 #[cold]
 pub fn miss<V: Value>(
     shared: &Shared<V>,
     key: Hashed<'_>,
-    known: Option<Reason>,
+    known: Option<Cause>,
     memory_only: bool,
     deadline: Deadline<'_>,
 ) {
@@ -45,12 +55,13 @@ pub fn miss<V: Value>(
         Departure::Cleared => Reason::Cleared,
         Departure::Rejected => Reason::EntryRejected,
     });
+    let known = known.or(remembered.map(Cause::from));
     if !shared.wants_details.load(Relaxed) {
-        return announce(shared, known.or(remembered).unwrap_or(Reason::New), key.key, "");
+        return announce(shared, known.map_or(Reason::New, |known| known.0), key.key, "");
     }
     let (key, scope, stores) = (key.key, &shared.tiers.scope, shared.tiers.stores_for(key.key, memory_only));
-    if let Some(reason) = known.or(remembered) {
-        announce(shared, reason, key, "");
+    if let Some(Cause(reason, detail)) = known {
+        announce(shared, reason, key, &detail);
     } else if let Some(theirs) = stores.as_ref().and_then(|stores| Survey::other_compat(scope, stores, key, deadline)) {
         let [theirs, ours] = [&theirs, &scope.compat].map(|compat| Field::String(compat.as_bytes()));
         announce(shared, Reason::CompatDiffers, key, &format!("compat: {theirs} -> {ours}"));

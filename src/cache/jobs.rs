@@ -1,17 +1,18 @@
 //! The lookups that are queued or running in the background, so that all who ask for one key take up one thread.
 
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use hashbrown::HashTable;
 
 use crate::error::Result;
+use crate::intent::Intent;
 use crate::key::{Hashed, Key, OwnedKey};
 use crate::memory::Ref;
 use crate::sys::fork;
 use crate::sys::sync::Mutex;
 
-pub type Create<V> = Box<dyn FnOnce() -> Result<V> + Send>;
+type Create<V> = Box<dyn FnOnce() -> Result<V> + Send>;
 pub type Done<V> = Box<dyn FnOnce(Result<Option<Ref<V>>>) + Send>;
 
 /// What [`Cache::get_or_start`](crate::Cache::get_or_start) does in the background. By default it only loads.
@@ -37,23 +38,25 @@ impl<V> Job<V> {
     pub fn done(self, done: impl FnOnce(Result<Option<Ref<V>>>) + Send + 'static) -> Self {
         Self { done: Some(Box::new(done)), ..self }
     }
+
+    pub(super) fn is_prefetch(&self) -> bool {
+        self.create.is_none() && self.done.is_none()
+    }
 }
 
 /// What calls must agree on to share a lookup.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Terms {
-    pub will_build: bool,
-    pub refresh: bool,
-    pub memory_only: bool,
-    pub no_wait: bool,
-    pub no_peer_wait: bool,
-    pub timeout: Option<Duration>,
+    pub intent: Intent,
+    pub roots: Vec<PathBuf>,
+    pub check_on_load: bool,
 }
 
 pub struct Started<V> {
     pub key: OwnedKey,
     pub terms: Terms,
-    pub listeners: Mutex<Vec<Done<V>>>,
+    /// The jobs of later calls that want to hear the outcome.
+    pub followers: Mutex<Vec<Job<V>>>,
     generation: u32,
 }
 
@@ -62,7 +65,7 @@ impl<V> Started<V> {
         Ok(Arc::new(Self {
             key: OwnedKey::new(key)?,
             terms,
-            listeners: Mutex::default(),
+            followers: Mutex::default(),
             generation: fork::generation(),
         }))
     }
@@ -80,8 +83,8 @@ impl<V> Jobs<V> {
         Self(HashTable::new())
     }
 
-    pub fn get(&self, key: Hashed<'_>, terms: Terms) -> Option<&Arc<Started<V>>> {
-        let fits = |job: &Arc<Started<V>>| job.terms == terms && job.generation == fork::generation();
+    pub fn get(&self, key: Hashed<'_>, terms: &Terms) -> Option<&Arc<Started<V>>> {
+        let fits = |job: &Arc<Started<V>>| job.terms == *terms && job.generation == fork::generation();
         self.0.find(key.wide_hash(), |job| job.key.borrow() == key && fits(job))
     }
 

@@ -6,33 +6,35 @@
 //! ```
 
 use std::fmt::Display;
+use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::event::Reason;
-use super::explain;
+use super::explain::{self, Cause};
+use super::fit::Fit;
 use super::mode::Mode;
-use super::options::{Request, Value};
+use super::options::{Value, Verdict};
 use super::shared::{Shared, State};
+use super::turn::{Queued, Turn};
 use crate::deadline::{Deadline, nanoseconds};
+use crate::dependencies::{Build, Dependencies, OpenBuild};
 use crate::error::{ErrorKind, Result};
-use crate::flight::{Flight, Outcome, Stage, Standing, WaitPolicy, Waiter};
+use crate::flight::{Flight, Outcome, Stage, Standing, Waiter};
+use crate::intent::{Aim, Intent};
 use crate::key::Hashed;
 use crate::memory::{Facts, Ref, Room, Thread};
-use crate::store::{Stored, Waiters};
-use crate::tiers::{Built, Claims, Purpose, Search, Step, Stores, Upload};
+use crate::store::Stored;
+use crate::tiers::{Built, Claims, Ending, Findings, Obstacle, Reading, Search, Step, Stores, Upload};
 
 pub struct Lookup<'a, V: Value> {
     pub shared: &'a Arc<Shared<V>>,
     pub key: Hashed<'a>,
-    pub request: &'a Request<'a>,
-    /// False for a caller that only reads, and so takes no claim and gets no ticket.
-    pub will_build: bool,
-    /// Nobody has asked for the key yet, so finding it is no hit.
-    pub is_prefetch: bool,
-    /// For requests to stores. Waits for other callers add the request's timeout.
+    pub intent: Intent,
+    pub fit: Fit<'a>,
+    /// For requests to stores. Waits for other callers add the intent's timeout.
     pub deadline: Deadline<'a>,
 }
 
@@ -42,13 +44,14 @@ pub enum Looked<V: Value> {
         /// For a caller that will build.
         ticket: Option<Ticket<V>>,
         /// If the lookup itself found one.
-        reason: Option<Reason>,
+        cause: Option<Cause>,
     },
 }
 
 /// A caller's part, decided under the lock.
 enum Role<V: Value> {
-    Done(Looked<V>),
+    IsOffered(Ref<V>),
+    Misses(Option<Reason>),
     Waits(Waiter<Ref<V>>),
     Leads(Arc<Flight<Ref<V>>>, Option<Stores>),
 }
@@ -56,246 +59,240 @@ enum Role<V: Value> {
 impl<V: Value> Lookup<'_, V> {
     /// The lookup in the cache's mode, with a miss counted and explained.
     pub fn run(&self) -> Result<Looked<V>> {
-        let Self { shared, key, request, will_build, deadline, .. } = *self;
+        let Self { shared, key, intent, deadline, .. } = *self;
         let bypass = |expected| {
-            let flight = will_build.then(|| Flight::new(key, Stage::Building, false)).transpose()?;
-            let ticket = flight.map(|flight| Ticket::new(shared, flight, request, expected).hand_out(request));
-            Ok(Looked::Miss { ticket: ticket.transpose()?, reason: Some(Reason::Bypassed) })
+            let flight = intent.will_build().then(|| Flight::new(key, Stage::Building, false)).transpose()?;
+            let ticket = flight.map(|flight| self.hand_out(Turn::new(shared, flight), Findings::default(), expected));
+            Ok(Looked::Miss { ticket: ticket.transpose()?, cause: Some(Reason::Bypassed.into()) })
         };
-        let looked = if shared.bypasses(key.key) || request.refresh && !will_build {
+        let mut looked = if shared.bypasses(key.key) || intent.refresh && !intent.will_build() {
             bypass(None)
         } else {
             match self.find() {
                 Ok(Looked::Hit(cached)) if shared.mode == Mode::Verify => bypass(Some(cached)),
-                Err(error) if !will_build && error.kind() != ErrorKind::Cancelled => {
-                    Ok(Looked::Miss { ticket: None, reason: Some(Reason::InFlight) })
+                Err(error)
+                    if !intent.will_build()
+                        && !matches!(error.kind(), ErrorKind::Cancelled | ErrorKind::InvalidArgument) =>
+                {
+                    Ok(Looked::Miss { ticket: None, cause: Some(Reason::InFlight.into()) })
                 }
                 looked => looked,
             }
         };
         let is_used = matches!(looked, Ok(Looked::Hit(_) | Looked::Miss { ticket: Some(_), .. }));
-        if is_used && shared.tiers.has_stores() && !request.memory_only {
+        if is_used && shared.tiers.has_stores() && !intent.memory_only {
             shared.journal.note(key.key);
         }
-        let reason = match &looked {
-            Ok(Looked::Hit(_)) => return looked,
-            Ok(Looked::Miss { reason, .. }) => reason.or(request.refresh.then_some(Reason::Bypassed)),
-            Err(_) => Some(Reason::InFlight),
+        let cause = match &mut looked {
+            Ok(Looked::Hit(value)) => {
+                self.fit.pass_on_dependencies(value);
+                return looked;
+            }
+            Ok(Looked::Miss { cause, .. }) => cause.take().or(intent.refresh.then(|| Reason::Bypassed.into())),
+            Err(_) => Some(Reason::InFlight.into()),
         };
         shared.counters.misses.bump();
         if shared.is_explaining.load(Relaxed) {
-            explain::miss(shared, key, reason, request.memory_only, deadline);
+            explain::miss(shared, key, cause, intent.memory_only, deadline);
             deadline.check()?;
         }
         looked
     }
 
     pub fn find(&self) -> Result<Looked<V>> {
-        let Self { shared, request, will_build, .. } = *self;
+        let Self { shared, key, intent, fit, deadline } = *self;
         Thread::register();
-        let policy = WaitPolicy {
-            deadline: self.deadline.within(request.timeout),
-            only_reads: !will_build,
-            waits_for_builds: will_build && !request.no_wait,
-            waits_for_peers: !(request.no_peer_wait || request.memory_only),
+        let (patience, mut findings) = (deadline.within(intent.timeout), Findings::default());
+        let miss = |findings: Findings, reason: Option<Reason>| {
+            Ok(Looked::Miss { ticket: None, cause: findings.obstacle.map(Cause::from).or(reason.map(Cause::from)) })
         };
 
         // Memory, and then the builds in flight. One caller leads each flight, and the others wait for it.
+        let mut refused = Vec::new();
         let (flight, stores, reason_to_leave) = loop {
-            let waiter = match shared.locked(|state| self.role(state, &policy))? {
-                Role::Done(looked) => return Ok(looked),
+            let offered = match shared.locked(|state| self.role(state, &refused))? {
+                Role::IsOffered(value) => value,
+                Role::Misses(reason) => return miss(findings, reason),
                 Role::Leads(flight, stores) => break (flight, stores, None),
-                Role::Waits(waiter) => Queued(shared, waiter),
+                Role::Waits(waiter) => match Queued(shared, waiter).wait(intent, patience)? {
+                    Outcome::Served(value) => value,
+                    Outcome::NotStored => return miss(findings, None),
+                    Outcome::Leads(flight, reason_to_leave) => break (flight, self.stores_to_read(), reason_to_leave),
+                    Outcome::Orphaned => continue,
+                },
             };
-            shared.counters.waits.bump();
-            match shared.counters.wait_ns.time(|| waiter.1.wait(&policy))? {
-                Outcome::Served(value) => return Ok(self.served(value)),
-                Outcome::NotStored => return Ok(Looked::Miss { ticket: None, reason: None }),
-                Outcome::Leads(flight, reason_to_leave) => break (flight, self.stores_to_read(), reason_to_leave),
-                Outcome::Orphaned => {}
+            if fit.accepts(shared, &offered, &mut findings, deadline)? {
+                return Ok(self.hit(offered));
             }
+            refused.push(offered);
         };
-        // From here on, dropping the ticket passes the flight to a waiter.
-        let mut ticket = Ticket::new(shared, Arc::clone(&flight), request, None);
+        // From here on, dropping the turn passes the flight to a waiter.
+        let mut turn = Turn::new(shared, Arc::clone(&flight));
+        drop(refused);
         reason_to_leave.map_or(Ok(()), Err)?;
 
         // The stores, and then the claim among peers.
-        let mut obstacle = None;
         if let Some(stores) = stores {
             if shared.mode == Mode::Refresh {
-                shared.tiers.distrust_once(&stores, self.key.key, self.deadline);
+                shared.tiers.distrust_once(&stores, key.key, deadline);
             }
-            let purpose = match policy {
-                WaitPolicy { only_reads: true, .. } => Purpose::Read,
-                WaitPolicy { waits_for_builds: true, waits_for_peers: true, .. } => Purpose::BuildOrWait,
-                _ => Purpose::Build,
-            };
-            let mut search =
-                Search::new(&shared.tiers, stores, self.key, purpose, policy.waits_for_peers, self.deadline);
-            if let Some(value) = self.load(&mut search, &mut ticket, &policy)? {
+            let reading = Reading::new(&shared.tiers, stores, key, fit.surroundings, findings, deadline);
+            let mut search = Search::new(reading, intent);
+            if let Some(value) = self.load(&mut search, &mut turn, patience)? {
                 return Ok(Looked::Hit(value));
             }
-            (ticket.claims, obstacle) = search.finish();
+            (turn.claims, findings) = search.finish();
             // A `put` has completed the flight meanwhile.
             if let Some(value) = flight.value() {
-                return Ok(self.served(value));
+                return Ok(self.hit(value));
             }
         }
 
         // The ticket.
-        let reason = obstacle.map(Reason::from);
-        if !will_build {
-            flight.dismiss_readers();
-            return Ok(Looked::Miss { ticket: None, reason });
+        if !intent.will_build() {
+            // An entry that does not fit this caller may fit the next.
+            if !matches!(findings.obstacle, Some(Obstacle::Unfit(_))) {
+                flight.dismiss_readers();
+            }
+            return miss(findings, None);
         }
         flight.set_stage(Stage::Building);
-        Ok(Looked::Miss { ticket: Some(ticket.hand_out(request)?), reason })
+        let cause = findings.obstacle.take().map(Cause::from);
+        Ok(Looked::Miss { ticket: Some(self.hand_out(turn, findings, None)?), cause })
     }
 
-    fn role(&self, state: &mut State<V>, policy: &WaitPolicy<'_>) -> Result<Role<V>> {
-        let Self { shared, key, request, .. } = *self;
+    fn role(&self, state: &mut State<V>, refused: &[Ref<V>]) -> Result<Role<V>> {
+        let Self { shared, key, intent, .. } = *self;
         let stores = self.stores_to_read();
-        let uses_stores = shared.tiers.has_stores() && !request.memory_only;
-        let being_written = || uses_stores.then(|| shared.tiers.pending.with_value(key, Ref::<V>::clone))?;
-        if request.refresh {
+        let is_untried = |value: &Ref<V>| !refused.iter().any(|other| Ref::ptr_eq(other, value));
+        let being_written = || {
+            let untried = |value: &Ref<V>| is_untried(value).then(|| value.clone());
+            (shared.tiers.has_stores() && !intent.memory_only).then(|| shared.tiers.pending.find_value(key, untried))?
+        };
+        if intent.refresh {
             shared.detach(state, key);
-        } else if let Some(value) = state.memory.peek(key).or_else(being_written) {
-            return Ok(Role::Done(self.hit(state, value)));
-        } else if !self.will_build && stores.is_none() {
-            let reason = state.flights.get(key).map(|_| Reason::InFlight);
-            return Ok(Role::Done(Looked::Miss { ticket: None, reason }));
+        } else if let Some(value) = state.memory.peek(key).filter(is_untried).or_else(being_written) {
+            return Ok(Role::IsOffered(value));
+        } else if !intent.will_build() && stores.is_none() {
+            return Ok(Role::Misses(state.flights.get(key).map(|_| Reason::InFlight)));
         } else if let Some(flight) = state.flights.get(key) {
-            return flight.join(policy).map(Role::Waits);
+            return flight.join(intent).map(Role::Waits);
         }
         let stage = if stores.is_some() { Stage::Loading } else { Stage::Building };
-        Ok(Role::Leads(state.flights.start(key, stage, request.refresh)?, stores))
+        Ok(Role::Leads(state.flights.start(key, stage, intent.refresh)?, stores))
     }
 
     fn stores_to_read(&self) -> Option<Stores> {
-        let (tiers, request) = (&self.shared.tiers, self.request);
+        let (tiers, intent) = (&self.shared.tiers, self.intent);
         tiers
-            .stores_for(self.key.key, request.memory_only)
-            .filter(|_| !request.refresh && !tiers.pending.has_removal(self.key))
+            .stores_for(self.key.key, intent.memory_only)
+            .filter(|_| !intent.refresh && !tiers.pending.has_removal(self.key))
     }
 
-    fn hit(&self, state: &mut State<V>, value: Ref<V>) -> Looked<V> {
-        if !self.is_prefetch {
-            state.memory.count_hit(&value);
+    fn hit(&self, value: Ref<V>) -> Looked<V> {
+        if self.intent.aim != Aim::Prefetch {
+            self.shared.locked(|state| state.memory.count_hit(&value));
         }
         Looked::Hit(value)
     }
 
-    fn served(&self, value: Ref<V>) -> Looked<V> {
-        self.shared.locked(|state| self.hit(state, value))
-    }
-
-    /// Ends the flight with a stored value, if there is one or a peer makes one. Otherwise `search` has the claims.
-    fn load(&self, search: &mut Search<'_>, ticket: &mut Ticket<V>, policy: &WaitPolicy<'_>) -> Result<Option<Ref<V>>> {
-        let (shared, flight, mut has_waited) = (self.shared, Arc::clone(&ticket.flight), false);
+    /// Ends the flight with a stored value, if one fits or a peer makes one. Otherwise `search` has the claims.
+    fn load(&self, search: &mut Search<'_>, turn: &mut Turn<V>, patience: Deadline<'_>) -> Result<Option<Ref<V>>> {
+        let (shared, flight, mut has_waited) = (self.shared, Arc::clone(&turn.flight), false);
         flight.set_stage(Stage::Loading);
         loop {
             let mut stored = match search.step()? {
                 Step::Missing => return Ok(None),
                 Step::Found(stored) => stored,
                 Step::Wait(pause) => {
-                    policy.allows(Stage::AwaitingPeer)?;
+                    Stage::AwaitingPeer.suits(self.intent)?;
                     shared.counters.peer_waits.add(u64::from(!std::mem::replace(&mut has_waited, true)));
-                    search.may_wait &= shared.counters.wait_ns.time(|| flight.wait_for_peer(pause, policy.deadline))?;
+                    if !shared.counters.wait_ns.time(|| flight.wait_for_peer(pause, patience))? {
+                        search.stop_waiting();
+                    }
                     continue;
                 }
             };
             flight.set_stage(Stage::Loading);
             search.fill_earlier_stores(&mut stored, || shared.locked(|state| state.flights.contains(&flight)));
 
-            let Stored { payload, build_ns, version, .. } = stored;
+            let Stored { payload, dependencies, build_ns, version, .. } = stored;
             let facts = Facts { weight: payload.len() as u64, cost_ns: build_ns, version };
             let (started, room) = (Instant::now(), Room::new(self.key.key)?);
-            let entry = match shared.value_type.deserialize(payload) {
-                Ok(value) => shared.new_entry(room, self.key, value, facts),
+            let (verdict, value) = match shared.value_type.deserialize(payload) {
+                Ok(value) => (self.fit.judge(&value)?, Some(value)),
                 // That says nothing of the entry.
                 Err(error) if error.kind() == ErrorKind::Cancelled => return Err(error),
-                Err(error) => {
-                    search.pass_over(version, &format!("it did not load: {error}"));
-                    continue;
-                }
+                Err(error) => (Verdict::Broken(error.to_string()), None),
             };
-            if !self.is_prefetch {
+            match &verdict {
+                Verdict::Use => {}
+                Verdict::NotMine => search.reading.findings.decline(version),
+                Verdict::Broken(why) => search.pass_over(version, &format!("it did not load: {why}")),
+            }
+            let Some(value) = value.filter(|_| verdict == Verdict::Use) else { continue };
+
+            let entry = shared.new_entry(
+                room,
+                self.key,
+                value,
+                facts,
+                Dependencies::checked(dependencies, self.fit.surroundings),
+            );
+            if self.intent.aim != Aim::Prefetch {
                 shared.counters.store_hits.bump();
                 shared.counters.saved_ns.add(build_ns);
             }
-            let load_ns = nanoseconds(search.accept() + started.elapsed());
+            let load_ns = nanoseconds(search.reading.accept() + started.elapsed());
             shared.counters.load_ns.add(load_ns);
             let keep = |state: &mut State<V>, standing| {
-                if standing == Standing::Attached && !search.is_rejected(version) {
+                if standing == Standing::Attached && !search.reading.is_rejected(version) {
                     state.memory.insert(&entry, load_ns);
                 }
             };
-            return Ok(Some(ticket.finish(&entry, keep).err().unwrap_or(entry)));
+            return Ok(Some(turn.finish(&entry, keep).err().unwrap_or(entry)));
         }
     }
-}
 
-/// A place in a flight's queue. If the host's `cancelled` panics, the other waiters must not go on waiting for this one.
-struct Queued<'a, V: Value>(&'a Shared<V>, Waiter<Ref<V>>);
-
-impl<V: Value> Drop for Queued<'_, V> {
-    fn drop(&mut self) {
-        self.1.leave().inspect(|flight| pass_on(self.0, flight, None));
+    fn hand_out(&self, turn: Turn<V>, findings: Findings, expected: Option<Ref<V>>) -> Result<Ticket<V>> {
+        let (room, key) = (Room::new(self.key.key)?, self.key.key);
+        // What is tied to an object of this process is seldom made from files.
+        let build = OpenBuild::begin(self.fit.surroundings, key.is_storable().then_some(&self.shared.habit));
+        if self.intent.detached {
+            turn.flight.disown()
+        } else {
+            build.adopt()
+        }
+        let (started, cost_ns) = (Instant::now(), AtomicU64::new(MEASURED));
+        Ok(Ticket { turn, build, intent: self.intent, findings, room, started, cost_ns, expected })
     }
 }
 
-/// The duty to build one key. It may be ended on any thread.
+/// The duty to build one key. It may be ended on any thread. As a [`Build`], it is told what the build reads.
 ///
 /// Dropping a ticket abandons the build: one waiter takes over, and the rest keep waiting.
 #[must_use = "others wait until the ticket is published, failed or dropped"]
 pub struct Ticket<V: Value> {
-    shared: Arc<Shared<V>>,
-    flight: Arc<Flight<Ref<V>>>,
-    /// When the caller got the ticket, and the memory for its entry.
-    build: Option<(Instant, Room<V>)>,
+    turn: Turn<V>,
+    build: OpenBuild,
+    intent: Intent,
+    findings: Findings,
+    /// The memory for its entry.
+    room: Room<V>,
+    started: Instant,
     cost_ns: AtomicU64,
-    claims: Claims,
     /// In verify mode, the cached value that this build is checked against.
     expected: Option<Ref<V>>,
-    is_refresh: bool,
-    memory_only: bool,
-    has_ended: bool,
 }
 
 /// As a cost: the ticket's age.
 const MEASURED: u64 = u64::MAX;
 
 impl<V: Value> Ticket<V> {
-    fn new(
-        shared: &Arc<Shared<V>>,
-        flight: Arc<Flight<Ref<V>>>,
-        request: &Request<'_>,
-        expected: Option<Ref<V>>,
-    ) -> Self {
-        Self {
-            shared: Arc::clone(shared),
-            flight,
-            build: None,
-            cost_ns: AtomicU64::new(MEASURED),
-            claims: Claims::default(),
-            expected,
-            is_refresh: request.refresh,
-            memory_only: request.memory_only,
-            has_ended: false,
-        }
-    }
-
-    fn hand_out(mut self, request: &Request<'_>) -> Result<Self> {
-        self.build = Some((Instant::now(), Room::new(self.flight.key().key)?));
-        if request.detached {
-            self.flight.disown();
-        }
-        Ok(self)
-    }
-
-    /// Makes the calling thread the builder, as far as cycle detection is concerned.
+    /// Makes the calling thread the builder: for cycle detection, and for inheriting the dependencies of what it looks up.
     pub fn adopt(&self) {
-        self.flight.adopt();
+        self.turn.flight.adopt();
+        self.build.adopt();
     }
 
     /// Overrides the build time, which is otherwise the ticket's age when it is published.
@@ -306,6 +303,11 @@ impl<V: Value> Ticket<V> {
     /// Caches the value, wakes the waiters, and then writes the stores. If a `put` got there first, its value is returned instead.
     pub fn publish(self, value: V) -> Ref<V> {
         self.publish_and_tell(value, |_| {})
+    }
+
+    /// Reports a failed build. One waiter tries again; if that fails too, the rest get its message.
+    pub fn fail(mut self, message: &str) {
+        self.turn.give_up(Some(if message.is_empty() { "the build failed" } else { message }));
     }
 
     /// Ends the ticket with the outcome of `create`. An error that is no verdict on the key only abandons the build.
@@ -328,78 +330,52 @@ impl<V: Value> Ticket<V> {
     }
 
     /// `tell` gets the value before the stores do.
-    fn publish_and_tell(mut self, value: V, tell: impl FnOnce(&Ref<V>)) -> Ref<V> {
-        let (shared, (started, room)) =
-            (Arc::clone(&self.shared), self.build.take().expect("the caller has the ticket"));
-        let cost_ns = match self.cost_ns.load(Relaxed) {
-            MEASURED => nanoseconds(started.elapsed()),
-            given => given,
-        };
-        let entry = shared.built_entry(room, self.flight.key(), value, cost_ns, self.memory_only);
+    fn publish_and_tell(self, value: V, tell: impl FnOnce(&Ref<V>)) -> Ref<V> {
+        let Self { mut turn, build, intent, findings, room, started, cost_ns, expected } = self;
+        let (shared, flight) = (Arc::clone(&turn.shared), Arc::clone(&turn.flight));
+        let cost_ns = Some(cost_ns.into_inner()).filter(|&given| given != MEASURED);
+        let (key, cost_ns) = (flight.key(), cost_ns.unwrap_or_else(|| nanoseconds(started.elapsed())));
         shared.counters.builds.bump();
         shared.counters.build_ns.add(cost_ns);
-        if let Some(cached) = &self.expected {
-            explain::verify(&shared, cached, &entry);
-        }
+
+        // What the build read. If that is in doubt, the waiters refuse the value.
+        let dependencies = build.end(&shared.habit);
+        let doubt = dependencies.as_ref().and_then(|dependencies| dependencies.doubt.as_deref());
+        let is_sound = doubt.inspect(|doubt| shared.tell_of_doubt(key.key, doubt)).is_none();
+        let entry =
+            shared.new_entry(room, key, value, shared.new_facts(key.key, cost_ns, intent.memory_only), dependencies);
+        expected.inspect(|cached| explain::verify(&shared, cached, &entry));
 
         // Memory, and the waiters.
         let keep = |state: &mut State<V>, standing| {
             if standing == Standing::Attached {
-                state.flights.detach(Ref::hashed_key(&entry));
-                state.memory.insert(&entry, cost_ns);
+                state.flights.detach(key);
+                if is_sound { state.memory.insert(&entry, cost_ns) } else { _ = state.memory.remove(key) }
             }
-            (standing != Standing::Detached).then(|| shared.begin_upload(&entry)).flatten()
+            (standing != Standing::Detached).then(|| shared.begin_upload(&entry, findings)).flatten()
         };
-        let upload = match self.finish(&entry, keep) {
+        let upload = match turn.finish(&entry, keep) {
             Ok(upload) => upload,
             Err(already_put) => return already_put,
         };
         tell(&entry);
 
         // The stores, and the claims.
-        let claims = std::mem::take(&mut self.claims);
-        let is_worth_storing = cost_ns >= nanoseconds(shared.min_store_time);
+        let claims = std::mem::take(&mut turn.claims);
+        let is_worth_storing = is_sound && cost_ns >= nanoseconds(shared.min_store_time);
         match upload {
-            Some(upload) => store(&shared, upload, &entry, self.is_refresh, is_worth_storing, claims, Deadline::NEVER),
-            None => claims.release(|_| Waiters::AllBuild, Deadline::NEVER),
+            Some(upload) => store(&shared, upload, &entry, intent.refresh, is_worth_storing, claims, Deadline::NEVER),
+            None => claims.end(Ending::Built(Vec::new())),
         }
         entry
     }
-
-    /// Runs `keep`, and serves the waiters. Fails with the value of a `put` that came first.
-    fn finish<R>(&mut self, entry: &Ref<V>, keep: impl FnOnce(&mut State<V>, Standing) -> R) -> Result<R, Ref<V>> {
-        self.has_ended = true;
-        self.shared.locked(|state| {
-            self.flight.value().map_or(Ok(()), Err)?;
-            let standing = state.flights.remove(&self.flight);
-            let kept = keep(state, standing);
-            self.flight.finish(entry);
-            Ok(kept)
-        })
-    }
-
-    /// Reports a failed build. One waiter tries again; if that fails too, the rest get its message.
-    pub fn fail(mut self, message: &str) {
-        self.give_up(Some(if message.is_empty() { "the build failed" } else { message }));
-    }
-
-    fn give_up(&mut self, failure: Option<&str>) {
-        self.has_ended = true;
-        self.shared.counters.build_failures.add(failure.is_some().into());
-        // The claims go before the next leader wakes and seeks them. As among threads, a second failure ends the taking
-        // of turns.
-        let is_second_failure = failure.is_some() && self.claims.were_taken_over;
-        let waiters = if is_second_failure { Waiters::AllBuild } else { Waiters::TakeTurns };
-        std::mem::take(&mut self.claims).release(|_| waiters, Deadline::NEVER);
-        pass_on(&self.shared, &self.flight, failure);
-    }
 }
 
-impl<V: Value> Drop for Ticket<V> {
-    fn drop(&mut self) {
-        if !self.has_ended {
-            self.give_up(std::thread::panicking().then_some("the build panicked"));
-        }
+impl<V: Value> Deref for Ticket<V> {
+    type Target = Build;
+
+    fn deref(&self) -> &Build {
+        &self.build.0
     }
 }
 
@@ -415,7 +391,8 @@ pub fn store<V: Value>(
 ) {
     fn built<V>(entry: &Ref<V>, is_refresh: bool, is_worth_storing: bool) -> Built<'_> {
         let Facts { cost_ns, version, .. } = Ref::facts(entry);
-        Built { key: Ref::key(entry), build_ns: cost_ns, version, is_refresh, is_worth_storing }
+        let dependencies = Ref::dependencies(entry).map_or(&[][..], |dependencies| &dependencies.list);
+        Built { key: Ref::key(entry), build_ns: cost_ns, version, dependencies, is_refresh, is_worth_storing }
     }
     let (cache, value) = (Arc::clone(shared), entry.clone());
     let write = move |upload: Upload, deadline: Deadline<'_>| {
@@ -435,13 +412,4 @@ pub fn store<V: Value>(
     } else {
         write(upload, deadline);
     }
-}
-
-/// Ends the leader's turn without a value.
-fn pass_on<V: Value>(shared: &Shared<V>, flight: &Arc<Flight<Ref<V>>>, failure: Option<&str>) {
-    shared.locked(|state| {
-        if !flight.give_up(failure) {
-            state.flights.remove(flight);
-        }
-    });
 }

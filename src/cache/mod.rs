@@ -3,6 +3,7 @@
 mod background;
 mod event;
 mod explain;
+mod fit;
 mod jobs;
 mod journal;
 mod miss;
@@ -14,6 +15,7 @@ mod report;
 mod resolve;
 mod shared;
 mod stats;
+mod turn;
 
 use std::fmt::Display;
 use std::num::NonZeroU64;
@@ -21,26 +23,28 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub use event::{Event, EventHandler, Reason};
+use fit::Fit;
 pub use jobs::Job;
 pub use miss::Ticket;
 use miss::{Looked, Lookup};
 pub use mode::Mode;
 use options::Opaque;
-pub use options::{Options, Request, UNLIMITED, Value, ValueType};
+pub use options::{Load, Options, Request, UNLIMITED, Value, ValueType, Verdict};
 pub use owner::{Owner, OwnerId};
 pub use report::{Format, Resident, hit_rate};
 use resolve::{Resolver, Scratch};
-use shared::Shared;
+use shared::{Shared, State};
 pub use stats::Stats;
 
 use crate::counter::Counter;
 use crate::deadline::{Cancellation, Deadline};
 use crate::error::{Error, Result};
+use crate::intent::Aim;
 use crate::key::{Key, OwnedKey};
 use crate::log::{self, Level};
 use crate::memory::{Attempt, Budget, Departure, Memory, Reader, Ref, Room, Thread};
 use crate::store::{Store, stores_from_environment};
-use crate::tiers::{Claims, StoreStats};
+use crate::tiers::{Claims, Findings, StoreStats};
 
 /// A bounded map from keys to values, in which each missing value is built once however many threads ask for it.
 pub struct Cache<V: Value> {
@@ -112,7 +116,7 @@ impl<V: Value> Cache<V> {
         )
     }
 
-    /// The value if it is in memory. Never blocks, and does not count a miss.
+    /// The value if it is in memory. Waits for no build and no store, and does not count a miss.
     pub fn probe<'k>(&self, key: impl Into<Key<'k>>, request: &Request<'_>) -> Result<Option<Ref<V>>> {
         let key = key.into();
         let hit = self.keys.hit(&self.reader, key, request)?;
@@ -122,12 +126,19 @@ impl<V: Value> Cache<V> {
         Thread::register();
         let mut scratch = Scratch::default();
         let key = self.keys.resolve(key, request, false, &mut scratch)?;
-        Ok(self.shared.locked(|state| state.memory.hit(key)))
+        let (shared, fit) = (&self.shared, Fit::of(request));
+        let Some(value) = shared.locked(|state| state.memory.peek(key)) else { return Ok(None) };
+        if !fit.accepts(shared, &value, &mut Findings::default(), Deadline::NEVER)? {
+            return Ok(None);
+        }
+        shared.locked(|state| state.memory.count_hit(&value));
+        fit.pass_on_dependencies(&value);
+        Ok(Some(value))
     }
 
     /// The value if it is in memory or in a store. Never waits for a build.
     pub fn get<'k>(&self, key: impl Into<Key<'k>>, request: &Request<'_>) -> Result<Option<Ref<V>>> {
-        match self.look_up(key.into(), request, false)? {
+        match self.look_up(key.into(), request, Aim::Read)? {
             Looked::Hit(value) => Ok(Some(value)),
             Looked::Miss { .. } => Ok(None),
         }
@@ -135,21 +146,21 @@ impl<V: Value> Cache<V> {
 
     /// The value, after waiting for a build in flight if there is one; or else the ticket to build it.
     pub fn acquire<'k>(&self, key: impl Into<Key<'k>>, request: &Request<'_>) -> Result<Acquired<V>> {
-        Ok(match self.look_up(key.into(), request, true)? {
+        Ok(match self.look_up(key.into(), request, Aim::Build)? {
             Looked::Hit(value) => Acquired::Hit(value),
             Looked::Miss { ticket, .. } => Acquired::Miss(ticket.expect("a builder gets a ticket")),
         })
     }
 
     #[inline]
-    fn look_up(&self, key: Key<'_>, request: &Request<'_>, will_build: bool) -> Result<Looked<V>> {
+    fn look_up(&self, key: Key<'_>, request: &Request<'_>, aim: Aim) -> Result<Looked<V>> {
         if let Some(hit) = self.keys.hit(&self.reader, key, request)? {
             return Ok(Looked::Hit(hit));
         }
         let (mut scratch, cancellation) = (Scratch::default(), Cancellation::new(request.cancelled));
-        let key = self.keys.resolve(key, request, will_build, &mut scratch)?;
-        Lookup { shared: &self.shared, key, request, will_build, is_prefetch: false, deadline: cancellation.deadline() }
-            .run()
+        let key = self.keys.resolve(key, request, aim == Aim::Build, &mut scratch)?;
+        let (intent, fit) = (request.intent(aim), Fit::of(request));
+        Lookup { shared: &self.shared, key, intent, fit, deadline: cancellation.deadline() }.run()
     }
 
     /// The value, built by `create` if nobody else has it or is building it. An error of `create` comes back as it is.
@@ -179,13 +190,16 @@ impl<V: Value> Cache<V> {
     // ---- In the background ----
 
     /// The value if it is in memory. Otherwise `None`, and `job()` runs in the background, unless it can share the lookup
-    /// of an earlier call. Never blocks, and so does not use the request's `cancelled`.
+    /// of an earlier call. Never blocks, and so does not use the request's `cancelled`. It refuses `load` and `guard`.
     pub fn get_or_start<'k>(
         &self,
         key: impl Into<Key<'k>>,
         request: &Request<'_>,
         job: impl FnOnce() -> Job<V>,
     ) -> Result<Option<Ref<V>>> {
+        if request.load.is_some() || request.guard.is_some() {
+            return Err(Error::invalid("a request's load and guard cannot run in the background: use get_or_create"));
+        }
         let (key, mut scratch) = (key.into(), Scratch::default());
         let hit = self.probe(key, request)?;
         if hit.is_none() {
@@ -222,23 +236,24 @@ impl<V: Value> Cache<V> {
         let (mut scratch, cancellation) = (Scratch::default(), Cancellation::new(request.cancelled));
         let (shared, deadline) = (&self.shared, cancellation.deadline());
         let key = self.keys.resolve(key.into(), request, true, &mut scratch)?;
-        let entry = shared.built_entry(Room::new(key.key)?, key, value, 0, request.memory_only);
+        let (facts, fit) = (shared.new_facts(key.key, 0, request.memory_only), Fit::of(request));
+        let entry = shared.new_entry(Room::new(key.key)?, key, value, facts, None);
         if shared.bypasses(key.key) {
             return Ok(entry);
         }
         if shared.mode == Mode::Verify
             && !request.refresh
             && let Ok(Looked::Hit(cached)) =
-                (Lookup { shared, key, request, will_build: false, is_prefetch: false, deadline }).find()
+                (Lookup { shared, key, intent: request.intent(Aim::Read), fit, deadline }).find()
         {
             explain::verify(shared, &cached, &entry);
             return Ok(entry);
         }
-        let (present, upload, flight) = shared.locked(|state| {
+        let insert = |state: &mut State<V>| {
             if !request.refresh
                 && let Some(present) = state.memory.get(key)
             {
-                return (Some(present), None, None);
+                return Err(present);
             }
             // The flight is handed out so that the last hold on it, and so on a value, does not end under the lock.
             let flight = state.flights.detach(key).inspect(|flight| flight.finish(&entry));
@@ -247,8 +262,18 @@ impl<V: Value> Cache<V> {
                 state.jobs.detach(key);
             }
             state.memory.insert_new(&entry, 0);
-            (None, shared.begin_upload(&entry), flight)
-        });
+            Ok((shared.begin_upload(&entry, Findings::default()), flight))
+        };
+        let (upload, flight) = loop {
+            match shared.locked(insert) {
+                Ok(inserted) => break inserted,
+                Err(present) if fit.accepts(shared, &present, &mut Findings::default(), deadline)? => {
+                    fit.pass_on_dependencies(&present);
+                    return Ok(present);
+                }
+                Err(unfit) => shared.locked(|state| state.memory.remove_entry(&unfit, Departure::Evicted)),
+            }
+        };
         if let Some(upload) = upload {
             shared.journal.note(key.key);
             let is_refresh = request.refresh || flight.is_some_and(|flight| flight.is_refresh);
@@ -256,7 +281,7 @@ impl<V: Value> Cache<V> {
             let deadline = if is_refresh { Deadline::NEVER } else { deadline };
             miss::store(shared, upload, &entry, is_refresh, true, Claims::default(), deadline);
         }
-        Ok(present.unwrap_or(entry))
+        Ok(entry)
     }
 
     /// Removes the entry from memory and from the writable stores, and says whether it was in any. A build in flight
@@ -281,22 +306,8 @@ impl<V: Value> Cache<V> {
     /// Says that a value does not work. It leaves memory and the writable stores, and this cache never loads it again.
     /// A newer value of its key stays.
     pub fn reject(&self, value: &Ref<V>) {
-        let (shared, key, version) = (&self.shared, Ref::hashed_key(value), Ref::facts(value).version);
-        if version != 0 {
-            shared.tiers.reject(key.key, version);
-        }
-        shared.locked(|state| {
-            state.jobs.detach(key);
-            // It may have been evicted, and loaded again.
-            let is_same =
-                |other: &Ref<V>| Ref::ptr_eq(other, value) || version != 0 && Ref::facts(other).version == version;
-            if let Some(resident) = state.memory.peek(key).filter(is_same) {
-                state.memory.remove_entry(&resident, Departure::Rejected);
-            }
-            if shared.tiers.pending.with_value(key, is_same) == Some(true) {
-                shared.tiers.pending.cancel(key);
-            }
-        });
+        self.shared.tiers.reject(Ref::key(value), Ref::facts(value).version);
+        self.shared.forget(value);
     }
 
     /// Removes this cache's name and compat from its writable stores. Builds in flight are neither kept nor stored.

@@ -1,10 +1,13 @@
 //! What a caller can choose: for a cache, for its values and for one call.
 
+use std::any::{Any, type_name};
+use std::path::Path;
 use std::time::Duration;
 
 use super::mode::Mode;
 use super::owner::OwnerId;
 use crate::error::{Error, Result};
+use crate::intent::{Aim, Intent};
 use crate::memory::Policy;
 use crate::store::Payload;
 use crate::workers::Executor;
@@ -86,12 +89,57 @@ pub trait ValueType<V>: Send + Sync {
     fn equal(&self, _cached: &V, _fresh: &V) -> Result<bool> {
         Err(Error::invalid("the value type has no equal"))
     }
+
+    /// Whether a value can be lost while it is in memory, as a temporary folder can. Each hit then takes a lock, and
+    /// asks [`Self::has_perished`].
+    fn can_perish(&self) -> bool {
+        false
+    }
+
+    /// If so, the value leaves memory, and the lookup goes on to the stores.
+    fn has_perished(&self, _value: &V) -> bool {
+        false
+    }
 }
 
 /// Values that the cache knows nothing about.
 pub struct Opaque;
 
 impl<V> ValueType<V> for Opaque {}
+
+/// What a request's `load` says of a value.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// The lookup returns it.
+    Use,
+    /// It is for other callers. It stays, and the lookup tries the key's next entry, or builds one to stand beside it.
+    NotMine,
+    /// It does not work, for this reason. The cache never loads it again, and the next build replaces it.
+    Broken(String),
+}
+
+type Judge<'a> = Box<dyn Fn(&dyn Any) -> Result<Verdict> + 'a>;
+
+/// For [`Request::load`].
+pub struct Load<'a>(Judge<'a>);
+
+impl<'a> Load<'a> {
+    /// `V` is the type of the cache's values.
+    pub fn new<V: Value>(load: impl Fn(&V) -> Verdict + 'a) -> Self {
+        Self::fallible(move |value| Ok(load(value)))
+    }
+
+    /// An error ends the lookup.
+    pub(crate) fn fallible<V: Value>(load: impl Fn(&V) -> Result<Verdict> + 'a) -> Self {
+        let mismatch =
+            || Error::invalid(format!("the request's load takes a {}, unlike the cache's values", type_name::<V>()));
+        Self(Box::new(move |value| load(value.downcast_ref().ok_or_else(mismatch)?)))
+    }
+
+    pub(super) fn judge(&self, value: &dyn Any) -> Result<Verdict> {
+        (self.0)(value)
+    }
+}
 
 /// The settings of one call. Start from `Request::default()`.
 #[derive(Clone, Copy, Default)]
@@ -113,4 +161,19 @@ pub struct Request<'a> {
     pub cancelled: Option<&'a dyn Fn() -> bool>,
     /// Part of the key, in order. The entry lives in memory only, and goes when any of them does.
     pub owners: &'a [OwnerId],
+    /// Folders that may lie elsewhere for another caller, such as a checkout. A dependency below one is kept relative to it.
+    pub roots: &'a [&'a Path],
+    /// Is shown each value that the call is about to return, unless the call has built it. It runs on the calling thread.
+    pub load: Option<&'a Load<'a>>,
+    /// Says whether a [guard](crate::Build::depends_on_guard) holds. Without it, none does.
+    pub guard: Option<&'a dyn Fn(&[u8]) -> bool>,
+    /// Check files, variables and programs when an entry is loaded, and not again on each hit in memory.
+    pub check_on_load: bool,
+}
+
+impl Request<'_> {
+    pub(super) fn intent(&self, aim: Aim) -> Intent {
+        let Self { refresh, memory_only, no_wait, no_peer_wait, detached, timeout, .. } = *self;
+        Intent { aim, refresh, memory_only, no_wait, no_peer_wait, detached, timeout }
+    }
 }

@@ -82,13 +82,14 @@ impl Resolver {
     /// The lock-free lookup. `None` only means that the full one is needed.
     #[inline]
     pub fn hit<V>(&self, reader: &Reader<V>, key: Key<'_>, request: &Request<'_>) -> Result<Option<Ref<V>>> {
-        if is_plain(key, request) && !request.refresh {
+        let may_hit = !request.refresh && request.load.is_none();
+        if is_plain(key, request) && may_hit {
             return Ok(reader.hit(self.hasher.hash(key)));
         }
         let mut bytes = SmallVec::new();
         let located = self.locate(key, request, &mut bytes)?;
         match key.link {
-            _ if request.refresh => Ok(None),
+            _ if !may_hit => Ok(None),
             Link::Host(object) => Self::hit_host_key(reader, located, object),
             _ => Ok(reader.hit(located)),
         }
@@ -102,8 +103,9 @@ impl Resolver {
         let mut failure = None;
         let hit = reader.hit_where(hash, |entry| {
             let other = Ref::key(entry);
-            let may_match =
-                other.shape() == key.shape() && same_bytes(&other.bytes[NUMBER.end..], &key.bytes[NUMBER.end..]);
+            let may_match = other.shape() == key.shape()
+                && Ref::dependencies(entry).is_none()
+                && same_bytes(&other.bytes[NUMBER.end..], &key.bytes[NUMBER.end..]);
             let kept =
                 other.host_object().filter(|kept| may_match && failure.is_none() && kept.hash() == object.hash());
             kept.is_some_and(|kept| object.equals(kept).map_err(|error| failure = Some(error)) == Ok(true))

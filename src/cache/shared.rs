@@ -12,15 +12,16 @@ use super::mode::Mode;
 use super::options::{Options, Value, ValueType};
 use super::owner::Keeper;
 use super::stats::Counters;
+use crate::dependencies::{Dependencies, Habit};
 use crate::error::Error;
 use crate::flight::Flights;
 use crate::key::{Hashed, Key, KeyKind};
-use crate::log::log;
+use crate::log::{self, Level, log};
 use crate::memory::{Budget, Departure, Facts, Memory, Ref, Room};
 use crate::store::Scope;
 use crate::sys::process;
 use crate::sys::sync::Mutex;
-use crate::tiers::{Keyed, Survey, Tiers, Upload};
+use crate::tiers::{Findings, Keyed, Survey, Tiers, Upload};
 use crate::workers::Workers;
 
 pub struct Shared<V: Value> {
@@ -38,8 +39,10 @@ pub struct Shared<V: Value> {
     pub uploads: Arc<Workers>,
     pub writes_behind: bool,
     pub journal: Journal,
+    pub habit: Habit,
     pub is_closed: AtomicBool,
     has_warned_of_unheard: AtomicBool,
+    has_warned_of_doubt: AtomicBool,
     state: Mutex<State<V>>,
 }
 
@@ -72,8 +75,10 @@ impl<V: Value> Shared<V> {
             uploads: Workers::new(options.max_threads, options.write_behind_bytes, options.executor.clone()),
             writes_behind: options.write_behind_bytes != 0,
             journal: Journal::default(),
+            habit: Habit::default(),
             is_closed: AtomicBool::new(false),
             has_warned_of_unheard: AtomicBool::new(false),
+            has_warned_of_doubt: AtomicBool::new(false),
             state: Mutex::new(State { memory, flights: Flights::new(), jobs: Jobs::new(), event_handler: None }),
         }
     }
@@ -99,27 +104,63 @@ impl<V: Value> Shared<V> {
         }
     }
 
+    /// Of a value that is not kept. Only the first is a warning.
+    pub fn tell_of_doubt(&self, key: Key<'_>, doubt: &str) {
+        let level = if self.has_warned_of_doubt.swap(true, Relaxed) { Level::Explain } else { Level::Warning };
+        if log::is_enabled(level) {
+            let (name, key) = (&self.tiers.scope.name, key.brief());
+            log::write(level, format_args!("cache \"{name}\": the value of {key} is not kept: {doubt}"));
+        }
+    }
+
     /// The weight in `facts` counts if the value type gives none.
     #[inline(always)]
-    pub fn new_entry(&self, room: Room<V>, key: Hashed<'_>, value: V, facts: Facts) -> Ref<V> {
+    pub fn new_entry(
+        &self,
+        room: Room<V>,
+        key: Hashed<'_>,
+        value: V,
+        facts: Facts,
+        dependencies: Option<Dependencies>,
+    ) -> Ref<V> {
         let weight = Some(self.value_type.weigh(&value)).filter(|&weight| weight != 0).unwrap_or(facts.weight);
-        Ref::new(room, key, value, Facts { weight, ..facts })
+        let dependencies = dependencies.map(Box::new).or_else(|| self.value_type.can_perish().then(Box::default));
+        Ref::new(room, key, value, Facts { weight, ..facts }, dependencies)
     }
 
-    /// The entry for a value that was made in this process. It has a version if it is meant for the stores.
+    /// Of a value that was made in this process. It has a version if it is meant for the stores.
     #[inline(always)]
-    pub fn built_entry(&self, room: Room<V>, key: Hashed<'_>, value: V, cost_ns: u64, memory_only: bool) -> Ref<V> {
-        let may_be_stored = !memory_only && self.tiers.has_stores() && key.key.is_storable();
-        let version = if may_be_stored { process::unix_time_ns().max(1) } else { 0 };
-        self.new_entry(room, key, value, Facts { weight: 0, cost_ns, version })
+    pub fn new_facts(&self, key: Key<'_>, cost_ns: u64, memory_only: bool) -> Facts {
+        let may_be_stored = !memory_only && self.tiers.has_stores() && key.is_storable();
+        Facts { weight: 0, cost_ns, version: if may_be_stored { process::unix_time_ns().max(1) } else { 0 } }
     }
 
-    /// Under the lock, as a new value takes its key's place: cancels the writes of older ones, and begins its own.
+    /// Under the lock, as a new value takes its key's place: begins its write, and cancels those of older values unless
+    /// it is to stand beside them.
     #[inline(always)]
-    pub fn begin_upload(&self, entry: &Ref<V>) -> Option<Upload> {
+    pub fn begin_upload(&self, entry: &Ref<V>, findings: Findings) -> Option<Upload> {
         let stores = self.tiers.stores()?;
-        self.tiers.pending.cancel(Ref::hashed_key(entry));
-        (Ref::facts(entry).version != 0).then(|| Upload::begin(&self.tiers, stores, entry.clone()))
+        if !findings.make_a_variant(Ref::dependencies(entry).map_or(&[], |dependencies| &dependencies.list)) {
+            self.tiers.pending.cancel(Ref::hashed_key(entry));
+        }
+        (Ref::facts(entry).version != 0).then(|| Upload::begin(&self.tiers, stores, entry.clone(), findings))
+    }
+
+    /// Takes a value that does not work out of memory, and stops its write. A newer value of its key stays.
+    pub fn forget(&self, value: &Ref<V>) {
+        let (key, version) = (Ref::hashed_key(value), Ref::facts(value).version);
+        // It may have been evicted, and loaded again.
+        let is_same =
+            |other: &Ref<V>| Ref::ptr_eq(other, value) || version != 0 && Ref::facts(other).version == version;
+        self.locked(|state| {
+            state.jobs.detach(key);
+            if let Some(resident) = state.memory.peek(key).filter(is_same) {
+                state.memory.remove_entry(&resident, Departure::Rejected);
+            }
+            if self.tiers.pending.find_value(key, |other| is_same(other).then_some(())).is_some() {
+                self.tiers.pending.cancel(key);
+            }
+        });
     }
 
     /// What is being built, loaded or written for this key is neither kept nor stored. Says whether it was being written.

@@ -59,7 +59,7 @@ fn job_of(given: kiln_job, context: HostContext, host_type: &Arc<HostType>) -> J
 /// and runs `job` in the background, unless it can share the lookup of an earlier call. Takes the job's context.
 ///
 /// With `job` and `out` both NULL this is a prefetch: it loads the key from the stores, counts as no lookup, and returns
-/// `KILN_OK`. Does not block, and so does not use the request's `cancelled`.
+/// `KILN_OK`. Does not block, and so does not use the request's `cancelled`. It refuses `load` and `guard`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kiln_cache_get_or_start(
     cache: *mut kiln_cache,

@@ -1,9 +1,11 @@
 //! The one place where panics stop and raw arguments become Rust ones.
 
 use std::any::Any;
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{CStr, OsStr, c_char, c_void};
 use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 use std::ptr;
 
 use super::status::{KILN_OK, kiln_status, report};
@@ -106,6 +108,15 @@ pub unsafe fn lossy_text(text: *const c_char) -> String {
 pub unsafe fn text<'a>(text: *const c_char, name: &str) -> Result<&'a str> {
     // SAFETY: passed on from the caller.
     unsafe { c_string(text) }.to_str().map_err(|_| Error::invalid(format!("{name} is not UTF-8")))
+}
+
+/// Borrows a path or a name, in any encoding.
+pub unsafe fn path<'a>(text: *const c_char, name: &str) -> Result<&'a Path> {
+    if text.is_null() {
+        return Err(is_null(name));
+    }
+    // SAFETY: passed on from the caller.
+    Ok(OsStr::from_bytes(unsafe { c_string(text) }.to_bytes()).as_ref())
 }
 
 /// Owns the context of one of the host's callbacks.

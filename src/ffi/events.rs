@@ -30,6 +30,8 @@ pub const KILN_REASON_IN_FLIGHT: u32 = 7u32;
 pub const KILN_REASON_BYPASSED: u32 = 8u32;
 /// No miss: in verify mode, the fresh value differs from the cached one.
 pub const KILN_REASON_MISMATCH: u32 = 9u32;
+/// The key has entries, but a dependency or a guard of each does not hold, or the request's `load` declined it.
+pub const KILN_REASON_DEPENDENCY_CHANGED: u32 = 10u32;
 
 fn number_of(reason: Reason) -> u32 {
     match reason {
@@ -43,6 +45,7 @@ fn number_of(reason: Reason) -> u32 {
         Reason::InFlight => KILN_REASON_IN_FLIGHT,
         Reason::Bypassed => KILN_REASON_BYPASSED,
         Reason::Mismatch => KILN_REASON_MISMATCH,
+        Reason::DependencyChanged => KILN_REASON_DEPENDENCY_CHANGED,
     }
 }
 
@@ -56,7 +59,7 @@ pub struct kiln_event {
     pub key_kind: u32,
     pub key: *const c_void,
     pub key_size: usize,
-    /// How the key or the compat differs from the nearest one known, such as `args[1].shape: [8,128] -> [8,256]`; or "".
+    /// What changed, such as `args[1].shape: [8,128] -> [8,256]` or `include/tile.h changed`; or "".
     pub detail: *const c_char,
     /// All of that, in one line.
     pub message: *const c_char,

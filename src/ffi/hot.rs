@@ -10,7 +10,7 @@
 use std::ffi::c_void;
 use std::ptr;
 
-use super::boundary::{self, shield};
+use super::boundary::{self, Growable, shield};
 use super::cache::kiln_cache;
 use super::cursor::{kiln_cursor, with_record};
 use super::lookup::{acquire, get, get_or_create, kiln_create_fn};
@@ -32,16 +32,18 @@ unsafe fn plain_key<'a>(Arguments { key, key_size, request }: Arguments, harmles
     unsafe {
         let (mut kind, mut owner) = (KeyKind::RAW, 0);
         if !request.is_null() {
-            if request.cast::<usize>().read() != size_of::<kiln_request>() {
+            // The first release's struct ends before `load`.
+            let size = (*request).struct_size;
+            if size != kiln_request::LEAST_SIZE && (size != size_of::<kiln_request>() || (*request).load.is_some()) {
                 return None;
             }
-            let request = &*request;
-            if request.flags & !harmless_flags != 0 || request.key_kind > KILN_KEY_STATE || request.num_owners > 1 {
+            let (flags, key_kind, num_owners) = ((*request).flags, (*request).key_kind, (*request).num_owners);
+            if flags & !harmless_flags != 0 || key_kind > KILN_KEY_STATE || num_owners > 1 {
                 return None;
             }
-            kind = KeyKind(request.key_kind);
-            if request.num_owners == 1 {
-                owner = request.owners.as_ref()?.as_ref()?.0.id().number;
+            kind = KeyKind(key_kind);
+            if num_owners == 1 {
+                owner = (*request).owners.as_ref()?.as_ref()?.0.id().number;
             }
         }
         (!key.is_null() && key_size <= MAX_KEY_SIZE)

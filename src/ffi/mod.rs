@@ -33,6 +33,8 @@ mod lookup;
 
 mod ticket;
 
+mod dependencies;
+
 mod background;
 
 mod stats;

@@ -1,6 +1,6 @@
 //! The arguments that every call with a key has: the key and the request.
 
-use std::ffi::c_void;
+use std::ffi::{c_char, c_void};
 use std::time::Duration;
 
 use smallvec::SmallVec;
@@ -8,7 +8,9 @@ use smallvec::SmallVec;
 use super::boundary::{self, Growable, check_flags, growable};
 use super::host_key::HostObject;
 use super::owner::kiln_owner;
-use crate::{Error, Key, KeyKind, OwnerId, Request, Result};
+use super::status::{KILN_MISS, KILN_OK, call_host, kiln_status};
+use super::value::HostValue;
+use crate::{Error, ErrorKind, Key, KeyKind, Load, OwnerId, Request, Result, Verdict};
 
 /// The key is the caller's own bytes.
 pub const KILN_KEY_RAW: u32 = 0u32;
@@ -58,12 +60,17 @@ pub const KILN_REQUEST_NO_WAIT: u32 = 4u32;
 pub const KILN_REQUEST_NO_PEER_WAIT: u32 = 8u32;
 /// The ticket belongs to no thread until one adopts it.
 pub const KILN_REQUEST_DETACHED: u32 = 16u32;
-/// For `kiln_cache_get` only: look in memory alone, never block, and do not count a miss.
+/// For `kiln_cache_get` only: look in memory alone, wait for nobody, and do not count a miss.
 pub const KILN_REQUEST_PROBE: u32 = 32u32;
+/// Check files, variables and programs when an entry is loaded, and not again on each hit in memory.
+pub const KILN_REQUEST_CHECK_ON_LOAD: u32 = 64u32;
 
-/// The flags that make no difference to a hit.
-pub(super) const MISS_FLAGS: u32 =
-    KILN_REQUEST_MEMORY_ONLY | KILN_REQUEST_NO_WAIT | KILN_REQUEST_NO_PEER_WAIT | KILN_REQUEST_DETACHED;
+/// The flags that make no difference to a hit on an entry without dependencies.
+pub(super) const MISS_FLAGS: u32 = KILN_REQUEST_MEMORY_ONLY
+    | KILN_REQUEST_NO_WAIT
+    | KILN_REQUEST_NO_PEER_WAIT
+    | KILN_REQUEST_DETACHED
+    | KILN_REQUEST_CHECK_ON_LOAD;
 
 /// The settings of one call.
 #[repr(C)]
@@ -79,14 +86,28 @@ pub struct kiln_request {
     /// Polled on the calling thread at least every 100 ms while it waits for others or for a store. True ends
     /// the call with `KILN_CANCELLED`; a put keeps its value, and only gives up storing it.
     pub cancelled: Option<unsafe extern "C" fn(context: *mut c_void) -> bool>,
-    /// Passed to `cancelled`.
+    /// Passed to `cancelled`, `load` and `guard`.
     pub context: *mut c_void,
     /// Owners of this cache, which are part of the key, in order. Such an entry lives in memory only.
     pub owners: *const *mut kiln_owner,
     /// The length of `owners`.
     pub num_owners: usize,
+    /// Is shown each value that the call is about to return, unless the call has built it, on the calling thread.
+    /// `KILN_OK`: use it. `KILN_MISS`: it is for others, so keep it and try the key's next entry. `KILN_CANCELLED` ends
+    /// the call. Any other status: it is broken, so this cache never loads it again, and the next build replaces it.
+    pub load: Option<unsafe extern "C" fn(context: *mut c_void, value: *const c_void) -> kiln_status>,
+    /// Says whether a guard from `kiln_ticket_depends_on_guard` holds, before its entry is fetched. NULL: none does.
+    pub guard: Option<unsafe extern "C" fn(context: *mut c_void, data: *const c_void, size: usize) -> bool>,
+    /// Folders that may lie elsewhere for another caller, such as a checkout. A dependency below one is kept relative to it.
+    pub roots: *const *const c_char,
+    /// The length of `roots`.
+    pub num_roots: usize,
 }
-growable!(kiln_request, least_size = 56, [flags, key_kind, timeout_ms, cancelled, context, owners, num_owners]);
+growable!(
+    kiln_request,
+    least_size = 56,
+    [flags, key_kind, timeout_ms, cancelled, context, owners, num_owners, load, guard, roots, num_roots]
+);
 
 /// Checks the request of a call whose key comes from elsewhere, and runs `body` with it.
 pub(super) unsafe fn with_request<R>(
@@ -103,6 +124,23 @@ pub(super) unsafe fn with_request<R>(
         }
         Arguments { key: std::ptr::null(), key_size: 0, request }.with(|_, request| body(request))
     }
+}
+
+fn load_of<'a>(load: impl Fn(*const c_void) -> kiln_status + 'a) -> Load<'a> {
+    Load::fallible(move |value: &HostValue| {
+        let mut verdict = Verdict::Use;
+        let ask = || match load(value.pointer) {
+            KILN_MISS => {
+                verdict = Verdict::NotMine;
+                KILN_OK
+            }
+            status => status,
+        };
+        match call_host("load", ask) {
+            Err(error) if error.kind() != ErrorKind::Cancelled => Ok(Verdict::Broken(error.to_string())),
+            outcome => outcome.map(|()| verdict),
+        }
+    })
 }
 
 /// A call's key and request, not yet checked.
@@ -132,6 +170,17 @@ impl Arguments {
         // SAFETY: the host's callback, with the host's context.
         let cancelled = given.cancelled.map(|cancelled| move || unsafe { cancelled(given.context) });
         let timeout = (given.timeout_ms != 0).then(|| Duration::from_millis(given.timeout_ms));
+        // SAFETY: the host's callback, with the host's context and bytes that outlive the call.
+        let guard = given
+            .guard
+            .map(|guard| move |data: &[u8]| unsafe { guard(given.context, data.as_ptr().cast(), data.len()) });
+        // SAFETY: the host's callback, with the host's context and a live value.
+        let load = given.load.map(|load| load_of(move |value| unsafe { load(given.context, value) }));
+        // SAFETY: passed on from the caller.
+        let roots = unsafe { boundary::slice(given.roots, given.num_roots, "kiln_request.roots") }?;
+        // SAFETY: as above.
+        let roots = roots.iter().map(|&root| unsafe { boundary::path(root, "one of kiln_request.roots") });
+        let roots = roots.collect::<Result<Vec<_>>>()?;
         let request = Request {
             refresh: has(KILN_REQUEST_REFRESH),
             memory_only: has(KILN_REQUEST_MEMORY_ONLY),
@@ -141,6 +190,10 @@ impl Arguments {
             timeout,
             cancelled: cancelled.as_ref().map(|cancelled| cancelled as _),
             owners: &owners,
+            roots: &roots,
+            load: load.as_ref(),
+            guard: guard.as_ref().map(|guard| guard as _),
+            check_on_load: has(KILN_REQUEST_CHECK_ON_LOAD),
         };
         // SAFETY: passed on from the caller.
         unsafe { with_key(self.key, self.key_size, given.key_kind, |key| body(key, &request, has(KILN_REQUEST_PROBE))) }

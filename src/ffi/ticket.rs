@@ -12,7 +12,7 @@ use crate::{Acquired, Ticket};
 
 /// The duty to build one key. It may be ended on any thread.
 pub struct kiln_ticket {
-    ticket: Ticket<HostValue>,
+    pub(super) ticket: Ticket<HostValue>,
     host_type: Arc<HostType>,
 }
 
@@ -36,7 +36,7 @@ pub(super) fn hand_out(
 }
 
 /// Makes the calling thread the builder, in place of the one that acquired the ticket or last adopted it. This matters
-/// only to cycle detection. Borrows the ticket, and does not block.
+/// to cycle detection, and to dependencies. Borrows the ticket, and does not block.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kiln_ticket_adopt(ticket: *mut kiln_ticket) {
     // SAFETY: the header's contract.

@@ -9,10 +9,10 @@
 //! ```
 
 mod cycles;
-mod policy;
 mod queue;
+mod stage;
 mod table;
 
-pub use policy::{Stage, WaitPolicy};
 pub use queue::{Flight, Outcome, Waiter};
+pub use stage::Stage;
 pub use table::{Flights, Standing};

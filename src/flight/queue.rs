@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::cycles::{Builder, Edge, ThreadId};
-use super::policy::{Stage, WaitPolicy};
+use super::stage::Stage;
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
+use crate::intent::Intent;
 use crate::key::{Hashed, OwnedKey};
 use crate::sys::fork;
 use crate::sys::sync::{Event, Mutex};
@@ -160,14 +161,14 @@ impl<T: Clone> Flight<T> {
     }
 
     /// Queues the calling thread, unless that would close a cycle.
-    pub fn join(self: &Arc<Self>, policy: &WaitPolicy<'_>) -> Result<Waiter<T>> {
+    pub fn join(self: &Arc<Self>, intent: Intent) -> Result<Waiter<T>> {
         let mut state = self.state.lock();
-        policy.allows(state.stage)?;
+        state.stage.suits(intent)?;
         let edge = Edge::new(&self.builder)?;
-        state.must_not_wait_for_peers |= policy.waits_for_builds && !policy.waits_for_peers;
+        state.must_not_wait_for_peers |= intent.waits_for_builds() && !intent.waits_for_peers();
         state.arrivals += 1;
         let number = state.arrivals;
-        state.queue.push_back(Queued { number, thread: edge.thread, only_reads: policy.only_reads });
+        state.queue.push_back(Queued { number, thread: edge.thread, only_reads: !intent.will_build() });
         Ok(Waiter { flight: Arc::clone(self), number, edge })
     }
 }
@@ -189,7 +190,7 @@ pub enum Outcome<T> {
 }
 
 impl<T: Clone> Waiter<T> {
-    pub fn wait(&self, policy: &WaitPolicy<'_>) -> Result<Outcome<T>> {
+    pub fn wait(&self, intent: Intent, deadline: Deadline<'_>) -> Result<Outcome<T>> {
         let flight = &self.flight;
         let mut reason_to_leave = None;
         loop {
@@ -197,7 +198,7 @@ impl<T: Clone> Waiter<T> {
             let mut state = flight.state.lock();
             let outcome = match &state.phase {
                 Phase::Done(value) => Some(Ok(Outcome::Served(value.clone()))),
-                _ if policy.only_reads && state.queue.iter().all(|queued| queued.number != self.number) => {
+                _ if !intent.will_build() && state.queue.iter().all(|queued| queued.number != self.number) => {
                     Some(reason_to_leave.take().map_or(Ok(Outcome::NotStored), Err))
                 }
                 Phase::Failed(message) => Some(Err(Error::new(ErrorKind::BuildFailed, message.clone()))),
@@ -208,16 +209,16 @@ impl<T: Clone> Waiter<T> {
                 }
                 // The next leader may be held up in a callback, which waits in turn for this thread.
                 Phase::Offered(_) if reason_to_leave.is_none() => {
-                    self.edge.recheck(&flight.builder).and(policy.allows(state.stage)).err().map(Err)
+                    self.edge.recheck(&flight.builder).and(state.stage.suits(intent)).err().map(Err)
                 }
-                _ => reason_to_leave.take().or_else(|| policy.allows(state.stage).err()).map(Err),
+                _ => reason_to_leave.take().or_else(|| state.stage.suits(intent).err()).map(Err),
             };
             if let Some(outcome) = outcome {
                 state.queue.retain(|queued| queued.number != self.number);
                 return outcome;
             }
             drop(state);
-            match self.next_sleep(policy) {
+            match self.next_sleep(deadline) {
                 Ok(_) if flight.is_inherited() => {}
                 Ok(timeout) => flight.changed.wait(seen, timeout),
                 Err(reason) => reason_to_leave = Some(reason),
@@ -235,9 +236,9 @@ impl<T: Clone> Waiter<T> {
         })
     }
 
-    fn next_sleep(&self, policy: &WaitPolicy<'_>) -> Result<Option<Duration>> {
-        let timeout = policy.deadline.next_sleep()?;
-        if policy.deadline.calls_host() && !self.flight.is_inherited() {
+    fn next_sleep(&self, deadline: Deadline<'_>) -> Result<Option<Duration>> {
+        let timeout = deadline.next_sleep()?;
+        if deadline.calls_host() && !self.flight.is_inherited() {
             // Under the lock, since this thread may itself be the next leader by now.
             let state = self.flight.state.lock();
             if matches!(state.phase, Phase::Led) {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use hashbrown::HashTable;
 
-use super::policy::Stage;
 use super::queue::Flight;
+use super::stage::Stage;
 use crate::error::Result;
 use crate::key::{Hashed, Key};
 

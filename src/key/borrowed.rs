@@ -77,13 +77,21 @@ pub struct Shape(u64);
 
 const SIZE_BITS: u32 = MAX_KEY_SIZE.ilog2() + 2;
 
+/// Above every kind.
+const CONDITIONAL: u64 = 1 << 31;
+
 impl Shape {
+    /// Unequal to the shape of any key, so that the lock-free lookup passes the entry by at no cost to the others.
+    pub fn conditional(self) -> Self {
+        Self(self.0 | CONDITIONAL)
+    }
+
     pub fn size(self) -> usize {
         (self.0 & ((1 << SIZE_BITS) - 1)) as usize
     }
 
     pub fn key<'a>(self, bytes: &'a [u8], anchor: Option<&'a Arc<dyn Anchor>>) -> Key<'a> {
-        let (kind, owner) = (KeyKind(self.0 as u32 >> SIZE_BITS), (self.0 >> 32) as u32);
+        let (kind, owner) = (KeyKind((self.0 & !CONDITIONAL) as u32 >> SIZE_BITS), (self.0 >> 32) as u32);
         Key { kind, owner, bytes, link: anchor.map_or(Link::None, Link::Anchor) }
     }
 }

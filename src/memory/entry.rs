@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 
 use super::pins::{self, HazardPointer};
 use super::segments::AtomicPosition;
+use crate::dependencies::Dependencies;
 use crate::error::{Error, Result};
 use crate::key::{Anchor, Hashed, Key, Shape, same_bytes};
 use crate::sys::sync::{AtomicU32, AtomicU64};
@@ -38,6 +39,7 @@ pub struct Entry<V> {
 struct Extras {
     version: u64,
     anchor: Option<Arc<dyn Anchor>>,
+    dependencies: Option<Box<Dependencies>>,
 }
 
 impl<V> Entry<V> {
@@ -96,17 +98,26 @@ unsafe impl<V: Send + Sync> Send for Ref<V> {}
 unsafe impl<V: Send + Sync> Sync for Ref<V> {}
 
 impl<V> Ref<V> {
+    /// With `dependencies`, even empty ones, only a lookup under the lock finds the entry, and has to check it.
     #[inline]
-    pub(crate) fn new(room: Room<V>, Hashed { key, hash }: Hashed<'_>, value: V, facts: Facts) -> Self {
+    pub(crate) fn new(
+        room: Room<V>,
+        Hashed { key, hash }: Hashed<'_>,
+        value: V,
+        facts: Facts,
+        dependencies: Option<Box<Dependencies>>,
+    ) -> Self {
         let (shape, anchor, Facts { weight, cost_ns, version }) = (key.shape(), key.anchor().cloned(), facts);
         assert_eq!(room.1, Entry::<V>::layout(key.bytes.len()), "the room is for this key");
         assert_eq!(shape.size(), key.bytes.len(), "key sizes are limited");
+        let shape = if dependencies.is_some() { shape.conditional() } else { shape };
+        let has_extras = version != 0 || anchor.is_some() || dependencies.is_some();
         let header = Entry {
             counts: AtomicU32::new(1),
             position: AtomicPosition::nowhere(),
             weight: AtomicU64::new(weight),
             hash,
-            extras: (version != 0 || anchor.is_some()).then(|| Box::new(Extras { version, anchor })),
+            extras: has_extras.then(|| Box::new(Extras { version, anchor, dependencies })),
             value,
             cost_ns: cost_ns as f64,
             shape,
@@ -123,7 +134,7 @@ impl<V> Ref<V> {
     /// An entry of the library's own, for which running out of memory is as fatal as for any other allocation.
     pub(crate) fn internal(key: Hashed<'_>, value: V) -> Self {
         let out_of_memory = |_| alloc::handle_alloc_error(Entry::<V>::layout(key.key.bytes.len()));
-        Self::new(Room::new(key.key).unwrap_or_else(out_of_memory), key, value, Facts::default())
+        Self::new(Room::new(key.key).unwrap_or_else(out_of_memory), key, value, Facts::default(), None)
     }
 
     /// # Safety
@@ -158,7 +169,7 @@ impl<V> Ref<V> {
         entry.shape.key(bytes, entry.extras.as_ref().and_then(|extras| extras.anchor.as_ref()))
     }
 
-    /// The key's size must have been checked.
+    /// The key's size must have been checked. False for an entry with dependencies.
     #[inline(always)]
     pub(crate) fn has_key(this: &Self, key: Key<'_>) -> bool {
         // SAFETY: equal shapes have equal sizes.
@@ -182,6 +193,10 @@ impl<V> Ref<V> {
     pub(crate) fn facts(this: &Self) -> Facts {
         let version = this.entry().extras.as_ref().map_or(0, |extras| extras.version);
         Facts { weight: Self::weight(this), cost_ns: this.entry().cost_ns as u64, version }
+    }
+
+    pub(crate) fn dependencies(this: &Self) -> Option<&Dependencies> {
+        this.entry().extras.as_ref()?.dependencies.as_deref()
     }
 
     /// Whether both hold the very same value.

@@ -220,7 +220,7 @@ impl<V: Send + Sync + 'static> TableWriter<V> {
 
     fn search(&self, Hashed { key, hash }: Hashed<'_>) -> Option<u32> {
         let mut candidates = self.table.buckets().candidates(hash).map(|(_, word)| self.linked(word));
-        Ref::index(&*candidates.find(|entry| entry.entry().hash == hash && Ref::has_key(entry, key))?)
+        Ref::index(&*candidates.find(|entry| entry.entry().hash == hash && Ref::key(entry) == key)?)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (u32, Borrowed<'_, V>)> {

@@ -6,8 +6,8 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use super::backend::Listed;
-use super::compression;
-use super::format::{self, Flaw};
+use super::contents::Contents;
+use super::format::{self, Flaw, Holds};
 use super::handle::Store;
 use super::id::{Id, Scope, is_hex};
 use super::location::{self, Location};
@@ -88,12 +88,15 @@ impl Admin {
     /// Checks an entry as a cache would, or without `needs_signature` as one that has no secret.
     pub fn check(&self, id: Id, entry: &[u8], needs_signature: bool) -> Result<(), Flaw> {
         let (header, _) = format::parse(entry, if needs_signature { self.reader.signing_keys() } else { &[] })?;
-        if format::is_compressed(entry)
-            && let Ok(Err(flaw)) = compression::decompress(entry)
+        let holds = format::holds(entry);
+        if (format::is_compressed(entry) || holds != Holds::Value)
+            && let Ok(Err(flaw)) = Contents::of(entry.to_vec())
         {
             return Err(flaw);
         }
-        (Scope::new(header.name, header.compat).id_of(header.key) == id).then_some(()).ok_or(format::MISPLACED)
+        let own = Scope::new(header.name, header.compat).id_of(header.key);
+        let is_listed = holds != Holds::Manifest && id == own.of_variant(header.created_ns);
+        (id == own || is_listed).then_some(()).ok_or(format::MISPLACED)
     }
 
     /// Adds an entry as it is, or signed anew. False if there was one already and `replace` is not set.

@@ -30,7 +30,7 @@ global! {
 /// Returns the lease, unless it has released it.
 type LeaseThread = JoinHandle<Option<Box<dyn Lease>>>;
 
-/// A claim that is sought or held. Dropping it releases it.
+/// A claim that is sought or held. One that is held must be released.
 pub struct Claim {
     store: Store,
     id: Id,
@@ -38,12 +38,11 @@ pub struct Claim {
     /// `None` before the first attempt, and while `renewer` has it.
     lease: Option<Box<dyn Lease>>,
     renewer: Option<Renewer>,
-    is_held: bool,
 }
 
 impl Claim {
     pub fn new(store: &Store, id: Id) -> Self {
-        Self { store: store.clone(), id, generation: fork::generation(), lease: None, renewer: None, is_held: false }
+        Self { store: store.clone(), id, generation: fork::generation(), lease: None, renewer: None }
     }
 
     fn place(&self) -> (Arc<str>, Id) {
@@ -65,7 +64,6 @@ impl Claim {
         let attempt = self.lease.as_mut().map_or(Ok(Attempt::BuildAnyway), |lease| lease.try_acquire(deadline))?;
         if attempt == Attempt::Acquired {
             self.renewer = self.lease.take_if(|lease| lease.term().is_some()).map(Renewer::start).transpose()?;
-            self.is_held = true;
             HELD.lock().insert(self.place());
         }
         Ok(attempt)
@@ -77,10 +75,7 @@ impl Claim {
     }
 
     /// If this fails, the lease lapses.
-    pub fn release(&mut self, waiters: Waiters, deadline: Deadline<'_>) {
-        if !std::mem::take(&mut self.is_held) {
-            return;
-        }
+    pub fn release(mut self, waiters: Waiters, deadline: Deadline<'_>) {
         if self.generation != fork::generation() {
             // The thread, and the lease, are the parent's.
             std::mem::forget(self.renewer.take());
@@ -90,12 +85,6 @@ impl Claim {
             _ = lease.release(waiters, deadline);
         }
         HELD.lock().remove(&self.place());
-    }
-}
-
-impl Drop for Claim {
-    fn drop(&mut self) {
-        self.release(Waiters::TakeTurns, Deadline::NEVER);
     }
 }
 

@@ -1,4 +1,4 @@
-//! From an entry of format 1 to one of format 2, whose payload is a zstd frame, and back. Neither result is sealed.
+//! From an entry to one whose payload is a zstd frame, and back. Neither result is sealed.
 
 use std::io::{self, Cursor};
 

@@ -4,12 +4,15 @@ use std::collections::TryReserveError;
 
 use twox_hash::XxHash3_128;
 
+use crate::dependencies::{Dependency, encode_list};
 use crate::key::{Key, KeyKind};
 
 const MAGIC: [u8; 8] = *b"KILN\r\n\x1a\n";
-/// The format of an entry whose payload is as it was serialized, and of one whose payload is a zstd frame.
-const PLAIN: u32 = 1;
-const COMPRESSED: u32 = 2;
+/// An entry states the oldest format that has all of its flags, so that older releases read what they can.
+const FORMATS_BY_FLAGS: [u32; 6] = [1, 2, 3, 3, 3, 3];
+const NEWEST_FORMAT: u32 = 3;
+/// The flag of a payload that is a zstd frame. The others are those of [`Holds`].
+const COMPRESSED: u32 = 1;
 
 const FORMAT_AT: usize = 8;
 const CHECKSUM_AT: usize = 16;
@@ -22,10 +25,11 @@ pub const VERSION_END: usize = CREATED_NS_AT + 8;
 const SIZES_AT: usize = 88;
 const KEY_KIND_AT: usize = 104;
 /// Repeats what the format says, where the checksum and the signature cover it.
-const IS_COMPRESSED_AT: usize = 108;
+const FLAGS_AT: usize = 108;
 /// The part of an entry whose fields have fixed places.
 pub const HEAD_SIZE: usize = 112;
-const PAYLOAD_ALIGNMENT: usize = 64;
+/// Of a payload, and of a value that follows its dependencies.
+pub const PAYLOAD_ALIGNMENT: usize = 64;
 
 /// The key of the keyed hash that signs entries.
 pub type SigningKey = [u8; 32];
@@ -45,6 +49,17 @@ pub struct Header<'a> {
     pub build_ns: u64,
     /// When it was built. This also tells one version of a key's value from another.
     pub created_ns: u64,
+}
+
+/// What an entry's payload is. The numbers are its flags.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Holds {
+    /// What `serialize` wrote.
+    Value = 0,
+    /// A list of dependencies, and then that.
+    DependentValue = 2,
+    /// The list of its key's entries.
+    Manifest = 4,
 }
 
 /// Why some bytes are not an entry that can be used.
@@ -68,23 +83,51 @@ pub fn begin(header: &Header<'_>) -> Result<Vec<u8>, TryReserveError> {
     entry.extend(parts.iter().flat_map(|part| (part.len() as u32).to_le_bytes()));
     entry.extend(kind.0.to_le_bytes());
     entry.resize(HEAD_SIZE, 0);
-    set_compressed(&mut entry, false);
+    set_flags(&mut entry, 0);
     entry.try_reserve_exact(payload_start(&entry) as usize - HEAD_SIZE)?;
     parts.iter().for_each(|part| entry.extend_from_slice(part));
     entry.resize(entry.len().next_multiple_of(PAYLOAD_ALIGNMENT), 0);
     Ok(entry)
 }
 
-pub(super) fn set_compressed(head: &mut [u8], is_compressed: bool) {
-    let format = if is_compressed { COMPRESSED } else { PLAIN };
-    for (at, number) in [(FORMAT_AT, format), (FORMAT_AT + 4, !format), (IS_COMPRESSED_AT, is_compressed.into())] {
+/// Adds the dependencies, if there are any, to an entry that was just begun. The value follows.
+pub fn add_dependencies(entry: &mut Vec<u8>, dependencies: &[Dependency]) {
+    if !dependencies.is_empty() {
+        set_holds(entry, Holds::DependentValue);
+        encode_list(dependencies, entry);
+        entry.resize(entry.len().next_multiple_of(PAYLOAD_ALIGNMENT), 0);
+    }
+}
+
+fn flags(head: &[u8]) -> u32 {
+    u32::from_le_bytes(field(head, FLAGS_AT))
+}
+
+fn set_flags(head: &mut [u8], flags: u32) {
+    let format = FORMATS_BY_FLAGS[flags as usize];
+    for (at, number) in [(FORMAT_AT, format), (FORMAT_AT + 4, !format), (FLAGS_AT, flags)] {
         head[at..at + 4].copy_from_slice(&number.to_le_bytes());
     }
 }
 
+/// For an entry that was just begun.
+pub fn set_holds(head: &mut [u8], holds: Holds) {
+    set_flags(head, holds as u32);
+}
+
+/// What the payload is, once it is unpacked.
+pub fn holds(head: &[u8]) -> Holds {
+    let is_flagged = |&holds: &Holds| flags(head) & holds as u32 != 0;
+    [Holds::DependentValue, Holds::Manifest].into_iter().find(is_flagged).unwrap_or(Holds::Value)
+}
+
+pub(super) fn set_compressed(head: &mut [u8], is_compressed: bool) {
+    set_flags(head, holds(head) as u32 | u32::from(is_compressed));
+}
+
 /// Whether the payload is a zstd frame.
 pub fn is_compressed(head: &[u8]) -> bool {
-    field(head, IS_COMPRESSED_AT) != [0; 4]
+    flags(head) & COMPRESSED != 0
 }
 
 /// Fills in the payload's size, the signature and the checksum.
@@ -124,13 +167,13 @@ pub fn version(head: &[u8]) -> u64 {
 pub fn check_head(head: &[u8]) -> Result<u64, Flaw> {
     // With its complement, so that a flipped bit does not pass for a newer format and stay for ever.
     let [format, complement] = [FORMAT_AT, FORMAT_AT + 4].map(|at| u32::from_le_bytes(field(head, at)));
-    if field(head, 0) != MAGIC || format != !complement || format < PLAIN {
+    if field(head, 0) != MAGIC || format != !complement || format == 0 {
         Err(Flaw::Damaged("it does not start as an entry does"))
-    } else if format > COMPRESSED {
+    } else if format > NEWEST_FORMAT {
         Err(Flaw::Newer)
     } else if head.len() < HEAD_SIZE {
         Err(WRONG_SIZE)
-    } else if is_compressed(head) != (format == COMPRESSED) {
+    } else if FORMATS_BY_FLAGS.get(flags(head) as usize) != Some(&format) {
         Err(Flaw::Damaged("its format does not fit its payload"))
     } else {
         Ok(payload_start(head).saturating_add(u64::from_le_bytes(field(head, PAYLOAD_SIZE_AT))))

@@ -1,15 +1,15 @@
 //! An open store of any kind.
 
 use std::ffi::OsStr;
-use std::ops::{ControlFlow, Deref, Range};
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
 use super::backend::{Backend, Listed, Opened};
-use super::compression;
+use super::contents::Contents;
 use super::dir::Directory;
-use super::format::{self, Flaw, HEAD_SIZE};
+use super::format::{self, Flaw, HEAD_SIZE, Holds};
 use super::host::{HostBackend, HostStore};
 use super::id::{Id, Scope};
 use super::location::{self, Location};
@@ -49,36 +49,27 @@ pub enum Trouble {
     SlowPeer,
 }
 
-/// A serialized value that has passed its checksum. It owns its memory, so a value may keep it instead of a copy.
-pub struct Payload {
-    pub(crate) buffer: Vec<u8>,
-    pub(crate) range: Range<usize>,
-}
-
-impl Deref for Payload {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.buffer[self.range.clone()]
-    }
-}
-
-/// A sound entry. The payload's buffer is the whole of it, in format 1.
-pub struct Stored {
-    pub payload: Payload,
-    /// Its size in the store.
-    pub size: u64,
-    /// If so, the buffer is not sealed.
-    pub was_compressed: bool,
-    pub build_ns: u64,
+/// What the first bytes of an entry say, whether or not it is sound.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Head {
     pub version: u64,
+    pub is_manifest: bool,
+    /// Of the whole entry, as stored.
+    pub size: u64,
+}
+
+impl Head {
+    fn of(start: &[u8]) -> Self {
+        let (version, size) = (format::version(start), format::check_head(start).unwrap_or(0));
+        Self { version, size, is_manifest: format::holds(start) == Holds::Manifest }
+    }
 }
 
 /// What a store has under an id.
 pub enum Found<T> {
     Nothing,
     Entry(T),
-    Flawed { flaw: Flaw, version: u64 },
+    Flawed { flaw: Flaw, head: Head },
 }
 
 impl Store {
@@ -160,40 +151,33 @@ impl Store {
         self.0.options.peer_wait
     }
 
-    /// Reads an entry, and checks that it is whole and is the one asked for.
+    /// Reads what lies under a key's name, or the `listed` version of it. Checks that it is whole and is what was asked for.
     pub(crate) fn load(
         &self,
         scope: &Scope,
         key: Key<'_>,
         id: Id,
+        listed: Option<u64>,
         deadline: Deadline<'_>,
-    ) -> io::Result<Found<Stored>> {
-        let Some(buffer) = self.backend()?.get(id, deadline)? else { return Ok(Found::Nothing) };
-        let version = format::version(&buffer);
-        let checked = format::parse(&buffer, &self.0.signing_keys).and_then(|(header, start)| {
-            let is_wanted =
+    ) -> io::Result<Found<(Head, Contents)>> {
+        let name = listed.map_or(id, |version| id.of_variant(version));
+        let Some(entry) = self.backend()?.get(name, deadline)? else { return Ok(Found::Nothing) };
+        let head = Head::of(&entry);
+        let checked = format::parse(&entry, &self.0.signing_keys).and_then(|(header, _)| {
+            let is_of_key =
                 header.name == scope.name && header.compat == scope.compat && header.key.stored() == key.stored();
-            is_wanted.then_some((header.build_ns, start)).ok_or(format::MISPLACED)
+            let is_as_listed = listed.is_none_or(|version| version == head.version && !head.is_manifest);
+            (is_of_key && is_as_listed).then_some(()).ok_or(format::MISPLACED)
         });
-        let (size, was_compressed) = (buffer.len() as u64, format::is_compressed(&buffer));
-        let plain = match checked {
-            Ok(facts) if was_compressed => compression::decompress(&buffer)?.map(|plain| (plain, facts)),
-            checked => checked.map(|facts| (buffer, facts)),
-        };
-        Ok(match plain {
-            Ok((buffer, (build_ns, start))) => {
-                let payload = Payload { range: start..buffer.len(), buffer };
-                Found::Entry(Stored { payload, size, was_compressed, build_ns, version })
-            }
-            Err(flaw) => Found::Flawed { flaw, version },
-        })
+        let contents = checked.map_or_else(|flaw| Ok(Err(flaw)), |()| Contents::of(entry))?;
+        Ok(contents.map_or_else(|flaw| Found::Flawed { flaw, head }, |contents| Found::Entry((head, contents))))
     }
 
-    /// The entry's version, judged by its head alone.
-    pub(crate) fn version(&self, id: Id, deadline: Deadline<'_>) -> io::Result<Found<u64>> {
-        let Some(head) = self.backend()?.get_start(id, HEAD_SIZE, deadline)? else { return Ok(Found::Nothing) };
-        let version = format::version(&head);
-        Ok(format::check_head(&head).map_or_else(|flaw| Found::Flawed { flaw, version }, |_| Found::Entry(version)))
+    /// Judges an entry by its first bytes alone.
+    pub(crate) fn head(&self, id: Id, deadline: Deadline<'_>) -> io::Result<Found<Head>> {
+        let Some(start) = self.backend()?.get_start(id, HEAD_SIZE, deadline)? else { return Ok(Found::Nothing) };
+        let head = Head::of(&start);
+        Ok(format::check_head(&start).map_or_else(|flaw| Found::Flawed { flaw, head }, |_| Found::Entry(head)))
     }
 
     /// Whether there is an entry that this store's secret does not vouch for. Only the whole entry can tell.

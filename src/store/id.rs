@@ -9,7 +9,7 @@ pub type ScopeId = u64;
 
 /// Only says where to look: an entry holds its whole identity, and that is compared.
 ///
-/// The key's half leaves out the compat, so that a listing shows the variants of one key side by side.
+/// The key's half leaves out the compat, so that a listing shows one key's entries for all compats side by side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Id {
     /// A digest of the cache's name and the key.
@@ -48,6 +48,13 @@ impl Id {
     /// The first byte, which its first two digits show.
     pub fn shard(self) -> u8 {
         self.key.to_be_bytes()[0]
+    }
+
+    /// The name of an entry that the manifest under this name lists.
+    pub fn of_variant(self, version: u64) -> Self {
+        let hash =
+            blake3::derive_key("kilncache variant 1", &[&self.key.to_be_bytes()[..], &version.to_le_bytes()].concat());
+        Self { key: u128::from_be_bytes(*hash.first_chunk().expect("a digest has 32 bytes")), ..self }
     }
 
     /// Where the entry lies in a directory or a bucket.

@@ -8,6 +8,7 @@ mod admin;
 mod backend;
 mod claim;
 pub mod compression;
+mod contents;
 mod dir;
 mod doctor;
 mod environment;
@@ -16,6 +17,7 @@ mod handle;
 mod host;
 mod id;
 mod location;
+mod manifest;
 #[cfg(feature = "remote")]
 mod net;
 #[cfg(feature = "s3")]
@@ -31,11 +33,13 @@ mod toy;
 pub use admin::Admin;
 pub use backend::{Attempt, Backend, Listed, Waiters};
 pub use claim::Claim;
+pub use contents::{Contents, Payload, Stored};
 pub use doctor::{Check, Verdict};
 pub use environment::stores_from_environment;
-pub use handle::{Found, Payload, Store, Stored, Trouble};
+pub use handle::{Found, Head, Store, Trouble};
 pub use host::HostStore;
 pub use id::{Id, Scope};
+pub use manifest::Manifest;
 #[cfg(all(test, feature = "s3"))]
 pub use object::simulated;
 pub use options::StoreOptions;

@@ -12,6 +12,7 @@ use std::time::SystemTime;
 use super::call::checked;
 use super::descriptors::above_standard_streams;
 use super::os;
+pub use super::os::files::clock_ns;
 
 /// Does not block on a named pipe, and leaves the access time alone where the caller is allowed to.
 pub fn open_to_read(path: &Path) -> io::Result<File> {

@@ -5,11 +5,16 @@
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
-use super::search::{Purpose, Search, Step};
+use super::claims::Claims;
+use super::findings::Findings;
+use super::reading::Reading;
+use super::search::{Search, Step};
 use super::stack::Tiers;
-use super::upload::{Built, Claims, Upload};
+use super::upload::{Built, Upload};
 use crate::deadline::Deadline;
+use crate::dependencies::Surroundings;
 use crate::error::Error;
+use crate::intent::Intent;
 use crate::key::{Hashed, Key, KeyKind, OwnedKey};
 use crate::store::Scope;
 use crate::sys::process;
@@ -51,8 +56,15 @@ impl<'a> KeyList<'a> {
     }
 
     pub fn read(&self, deadline: Deadline<'_>) -> Option<Vec<ListedKey>> {
-        let mut search = Search::new(&self.tiers, self.tiers.stores()?, self.key, Purpose::Read, false, deadline);
-        let Ok(Step::Found(stored)) = search.step() else { return None };
+        let reading = Reading::new(
+            &self.tiers,
+            self.tiers.stores()?,
+            self.key,
+            Surroundings::default(),
+            Findings::default(),
+            deadline,
+        );
+        let Ok(Step::Found(stored)) = Search::new(reading, Intent::default()).step() else { return None };
         let keys: Vec<&str> = serde_json::from_slice(&stored.payload).ok()?;
         keys.into_iter().map(ListedKey::parse).collect()
     }
@@ -60,10 +72,23 @@ impl<'a> KeyList<'a> {
     pub fn write(&self, keys: &[ListedKey]) {
         let (Some(stores), Ok(key)) = (self.tiers.stores(), OwnedKey::new(self.key)) else { return };
         let version = process::unix_time_ns();
-        let built = Built { key: self.key.key, build_ns: 0, version, is_refresh: true, is_worth_storing: true };
+        let built = Built {
+            key: self.key.key,
+            build_ns: 0,
+            version,
+            dependencies: &[],
+            is_refresh: true,
+            is_worth_storing: true,
+        };
         let keys: Vec<_> = keys.iter().map(ListedKey::print).collect();
         let serialize =
             |out: &mut Vec<u8>| serde_json::to_writer(out, &keys).map_err(|error| Error::limit(error.to_string()));
-        Upload::begin(&self.tiers, stores, key).run(&self.tiers, &built, serialize, Claims::default(), Deadline::NEVER);
+        Upload::begin(&self.tiers, stores, key, Findings::default()).run(
+            &self.tiers,
+            &built,
+            serialize,
+            Claims::default(),
+            Deadline::NEVER,
+        );
     }
 }

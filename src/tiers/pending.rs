@@ -73,11 +73,12 @@ impl PendingWrites {
         read(&mut near.map(|(_, write)| &**write).filter(is_of_key))
     }
 
-    /// Runs `read`, under a lock, on the value that is on its way to the stores. They may hold an older one meanwhile.
-    pub fn with_value<T: Keyed, R>(&self, key: Hashed<'_>, read: impl FnOnce(&T) -> R) -> Option<R> {
+    /// The first that `read`, which runs under a lock, makes of a value on its way to the stores. They may hold an older
+    /// one meanwhile.
+    pub fn find_value<T: Keyed, R>(&self, key: Hashed<'_>, read: impl Fn(&T) -> Option<R>) -> Option<R> {
         self.with_writes_of(key, |writes| {
             let mut subjects = writes.filter(|write| !write.is_cancelled.load(SeqCst)).flat_map(|write| &write.subject);
-            subjects.find_map(|subject| (&**subject as &dyn Any).downcast_ref()).map(read)
+            subjects.find_map(|subject| read((&**subject as &dyn Any).downcast_ref()?))
         })
     }
 

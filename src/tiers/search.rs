@@ -1,21 +1,20 @@
-//! Before a build: reading the stores, and claiming the key among other processes.
+//! Before a build: the order in which the stores are read and claimed, and waiting for another process.
 
-use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use super::claims::{Claims, Ending};
+use super::findings::Findings;
 use super::pace;
-use super::stack::{Stores, Tiers, writable};
-use super::upload::{Claims, Target, write_each};
-use crate::deadline::Deadline;
+use super::reading::Reading;
+use super::stack::writable;
 use crate::error::Result;
-use crate::key::{Hashed, OwnedKey};
+use crate::intent::Intent;
 use crate::log::log;
-use crate::store::format::Flaw;
-use crate::store::{Attempt, Claim, Found, Id, Stored, Trouble, Waiters};
+use crate::store::{Attempt, Claim, Stored, Trouble};
 use crate::sys::clock;
 
-/// What a cancelled call spends on releasing its claims. After that they lapse.
-const HASTY_RELEASE: Duration = Duration::from_millis(40);
+/// A peer may be building another variant of the key. After so many such builds, a waiter builds its own side by side.
+const MOST_BUILDS_AWAITED: u32 = 3;
 
 /// How often a waiter looks whether a release has been announced, which takes no request.
 const LISTENING_INTERVAL: Duration = Duration::from_millis(10);
@@ -26,24 +25,6 @@ pub enum Step {
     /// Another process is building the key. Go on after this long.
     Wait(Duration),
     Missing,
-}
-
-/// Why a store that may have the key did not give it.
-#[derive(Clone, Copy)]
-pub enum Obstacle {
-    Damaged,
-    Rejected,
-    NewerFormat,
-    Unavailable,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Purpose {
-    /// No claim is taken.
-    Read,
-    Build,
-    /// The caller is ready to wait for another process.
-    BuildOrWait,
 }
 
 enum Progress {
@@ -62,84 +43,51 @@ struct Waiter {
     reads_next: bool,
 }
 
+/// How the waiting for other processes stands.
+#[derive(Default)]
+struct Patience {
+    has_ended: bool,
+    has_begun: bool,
+    has_warned: bool,
+    /// The holders that have come and gone while it waited.
+    builds_awaited: u32,
+}
+
 /// One look for one key. It never sleeps: its caller does that between steps.
 pub struct Search<'a> {
-    tiers: &'a Tiers,
-    stores: Stores,
-    key: Hashed<'a>,
-    id: Id,
-    deadline: Deadline<'a>,
-    purpose: Purpose,
-    /// For another process.
-    pub may_wait: bool,
-    /// How many wait at a server, if not as many as the launcher says.
-    pub(super) waiters: Option<u32>,
+    pub reading: Reading<'a>,
+    intent: Intent,
     progress: Progress,
     claims: Claims,
-    /// The positions of stores that cannot be read or could not take the entry, so that a claim there is pointless.
-    useless: Vec<usize>,
-    /// The position and version of each intact entry that this process cannot use. They stay, since others may.
-    unusable: Vec<(usize, u64)>,
-    /// The positions of stores that have answered, but not with the entry that was used.
-    missed: BTreeSet<usize>,
-    /// The position of the store that was read last, and how long that took.
-    last_read: (usize, Duration),
-    obstacle: Option<Obstacle>,
-    has_waited: bool,
-    has_warned_of_wait: bool,
+    patience: Patience,
+    /// How many wait at a server, if not as many as the launcher says.
+    pub(super) waiters: Option<u32>,
 }
 
 impl<'a> Search<'a> {
-    pub fn new(
-        tiers: &'a Tiers,
-        stores: Stores,
-        key: Hashed<'a>,
-        purpose: Purpose,
-        may_wait: bool,
-        deadline: Deadline<'a>,
-    ) -> Self {
-        let (claims, useless, unusable, missed, last_read, obstacle, has_waited, has_warned_of_wait) =
-            Default::default();
-        let (id, progress) = (tiers.scope.id_of(key.key), Progress::Start);
-        Self {
-            tiers,
-            stores,
-            key,
-            id,
-            deadline,
-            purpose,
-            may_wait,
-            waiters: None,
-            progress,
-            claims,
-            useless,
-            unusable,
-            missed,
-            last_read,
-            obstacle,
-            has_waited,
-            has_warned_of_wait,
-        }
+    pub fn new(reading: Reading<'a>, intent: Intent) -> Self {
+        let patience = Patience { has_ended: !intent.waits_for_peers(), ..Patience::default() };
+        Self { reading, intent, progress: Progress::Start, claims: Claims::default(), patience, waiters: None }
     }
 
     /// Reads the stores in order, and then takes the claim of each writable one.
     pub fn step(&mut self) -> Result<Step> {
-        let stores = self.stores.clone();
+        let stores = self.reading.stores.clone();
         loop {
             let step = match std::mem::replace(&mut self.progress, Progress::Start) {
                 Progress::Start => {
-                    self.progress = Progress::Claiming(if self.purpose == Purpose::Read { stores.len() } else { 0 });
+                    self.progress = Progress::Claiming(if self.intent.will_build() { 0 } else { stores.len() });
                     (0..stores.len()).find_map(|position| (!self.is_deferred(position)).then(|| self.read(position))?)
                 }
                 Progress::Claiming(position) if position == stores.len() => return Ok(Step::Missing),
                 Progress::Claiming(position) => {
-                    let claim = Claim::new(&stores[position].store, self.id);
+                    let claim = Claim::new(&stores[position].store, self.reading.id);
                     (self.is_deferred(position).then(|| self.read(position)).flatten())
                         .or_else(|| self.claim(position, Waiter { claim, times: None, reads_next: true }))
                 }
                 Progress::Waiting(position, waiter) => self.poll(position, waiter),
             };
-            self.deadline.check()?;
+            self.reading.deadline.check()?;
             if let Some(step) = step {
                 return Ok(step);
             }
@@ -148,95 +96,60 @@ impl<'a> Search<'a> {
 
     /// A server behind a writable directory is read under that directory's claim: by one process a machine.
     fn is_deferred(&self, position: usize) -> bool {
-        self.purpose == Purpose::BuildOrWait
-            && self.stores[position].store.is_remote()
-            && writable(&self.stores[..position]).any(|tier| !tier.store.is_remote())
+        let stores = &self.reading.stores;
+        self.intent.waits_for_builds()
+            && self.intent.waits_for_peers()
+            && stores[position].store.is_remote()
+            && writable(&stores[..position]).any(|tier| !tier.store.is_remote())
     }
 
     fn read(&mut self, position: usize) -> Option<Step> {
-        let (tier, id, deadline) = (&self.stores[position], self.id, self.deadline);
-        let store = &tier.store;
-        // A waiter polls, and the head tells that the entry is still the same.
-        if self.unusable.iter().any(|&(at, _)| at == position)
-            && matches!(store.version(id, deadline), Ok(Found::Entry(version)) if self.unusable.contains(&(position, version)))
-        {
-            return None;
+        let known = self.reading.head(position);
+        let stored = self.reading.next(position);
+        if self.patience.has_begun && self.reading.head(position) != known {
+            self.patience.builds_awaited += 1;
+            self.patience.has_ended |= self.patience.builds_awaited >= MOST_BUILDS_AWAITED;
         }
-        let started = Instant::now();
-        let found = tier.tolerate("read", deadline, store.load(&self.tiers.scope, self.key.key, id, deadline));
-        self.last_read = (position, started.elapsed());
-        self.missed.extend(found.is_some().then_some(position));
-        if let Some(Found::Entry(stored)) = &found {
-            tier.counters.bytes_read.add(stored.size);
-        }
-        let (is_vacant, obstacle) = match found {
-            Some(Found::Nothing) => (true, None),
-            Some(Found::Entry(stored)) if self.tiers.rejected.contains(id, stored.version) => {
-                self.unusable.push((position, stored.version));
-                (true, Some(Obstacle::Rejected))
-            }
-            Some(Found::Entry(stored)) => {
-                log!(Debug, "store {store}: loaded entry {id}");
-                self.progress = Progress::Start;
-                return Some(Step::Found(stored));
-            }
-            Some(Found::Flawed { flaw: Flaw::Damaged(why), version }) => {
-                tier.counters.rejections.bump();
-                store.warn(Trouble::Damaged, format_args!("entry {id} is damaged, and is built again: {why}"));
-                (!store.is_writable() || tier.remove_version(id, version, deadline), Some(Obstacle::Damaged))
-            }
-            Some(Found::Flawed { flaw: Flaw::Unsigned, version }) => {
-                tier.counters.rejections.bump();
-                let message = format_args!("entry {id} is built again: it is not signed with this store's secret");
-                store.warn(Trouble::Unsigned, message);
-                self.unusable.push((position, version));
-                (true, Some(Obstacle::Damaged))
-            }
-            Some(Found::Flawed { flaw: Flaw::Newer, .. }) => (false, Some(Obstacle::NewerFormat)),
-            None => (false, Some(Obstacle::Unavailable)),
-        };
-        self.obstacle = self.obstacle.or(obstacle);
-        self.useless.extend((!is_vacant).then_some(position));
-        None
+        stored.map(Step::Found).inspect(|_| self.progress = Progress::Start)
     }
 
     /// One attempt at a store's claim. The search moves on to the next store, unless it has to wait.
     fn claim(&mut self, position: usize, mut waiter: Waiter) -> Option<Step> {
         self.progress = Progress::Claiming(position + 1);
-        let tier = Some(&self.stores[position])
-            .filter(|tier| tier.store.is_writable() && !self.useless.contains(&position))?;
-        match tier.tolerate("claim an entry", self.deadline, waiter.claim.try_acquire(self.deadline))? {
+        let (tier, deadline) = (&self.reading.stores[position], self.reading.deadline);
+        if !tier.store.is_writable() || self.reading.is_useless(position) {
+            return None;
+        }
+        match tier.tolerate("claim an entry", deadline, waiter.claim.try_acquire(deadline))? {
             Attempt::Acquired => {
                 self.claims.add(waiter.claim, waiter.times.is_some());
                 // The last holder may have stored the entry since it was looked for.
                 let found = self.read(position);
-                if found.is_none() && self.obstacle.is_none() {
-                    self.claims.note_vacant(&self.stores[position].store);
-                }
+                self.reading.note_if_vacant(position);
                 found
             }
             Attempt::Released => self.read(position).or_else(|| self.claim(position, waiter)),
-            Attempt::HeldElsewhere if self.may_wait => Some(self.wait(position, waiter)),
+            Attempt::HeldElsewhere if !self.patience.has_ended => Some(self.wait(position, waiter)),
             Attempt::HeldElsewhere | Attempt::BuildAnyway => None,
         }
     }
 
     fn poll(&mut self, position: usize, mut waiter: Waiter) -> Option<Step> {
-        let lease = waiter.claim.lease()?;
-        let (is_on_server, was_released) = (lease.is_on_server(), lease.was_released(self.deadline));
+        let (lease, may_wait) = (waiter.claim.lease()?, !self.patience.has_ended);
+        let (is_on_server, was_released) = (lease.is_on_server(), lease.was_released(self.reading.deadline));
         let rest = waiter.times.and_then(|(_, due)| due.checked_duration_since(clock::now()));
-        if let (Some(false), Some(rest), true) = (was_released, rest, self.may_wait) {
+        if let (Some(false), Some(rest), true) = (was_released, rest, may_wait) {
             self.progress = Progress::Waiting(position, waiter);
             return Some(Step::Wait(rest.min(LISTENING_INTERVAL)));
         }
-        let does_both = !is_on_server || was_released == Some(true) || !self.may_wait;
+        let does_both = !is_on_server || was_released == Some(true) || !may_wait;
         let reads = waiter.reads_next;
         waiter.reads_next = !reads;
         if (does_both || reads)
             && let found @ Some(_) = self.read(position)
         {
             found
-        } else if does_both || !reads || self.useless.contains(&position) {
+        } else if does_both || !reads || self.reading.is_useless(position) {
             self.claim(position, waiter)
         } else {
             Some(self.wait(position, waiter))
@@ -244,7 +157,7 @@ impl<'a> Search<'a> {
     }
 
     fn wait(&mut self, position: usize, mut waiter: Waiter) -> Step {
-        let (now, is_first, deadline) = (clock::now(), waiter.times.is_none(), self.deadline);
+        let (now, is_first, deadline) = (clock::now(), waiter.times.is_none(), self.reading.deadline);
         let since = waiter.times.map_or(now, |(since, _)| since);
         let left = self.patience_left(&waiter.claim, now - since);
         let (pause, listens) = waiter.claim.lease().map_or((Duration::ZERO, false), |lease| {
@@ -263,17 +176,18 @@ impl<'a> Search<'a> {
 
     /// Warns of a long wait, and ends one that is too long.
     fn patience_left(&mut self, claim: &Claim, waited: Duration) -> Duration {
-        let (store, id, limit) = (claim.store(), self.id, claim.store().peer_wait());
-        if !std::mem::replace(&mut self.has_waited, true) {
+        let (store, id, limit) = (claim.store(), self.reading.id, claim.store().peer_wait());
+        if !std::mem::replace(&mut self.patience.has_begun, true) {
             log!(Debug, "store {store}: waiting for another process to build entry {id}");
         }
         let Some(left) = limit.checked_sub(waited) else {
             store.warn(Trouble::SlowPeer, format_args!("entry {id} is built here too, after {limit:?} of waiting"));
-            self.may_wait = false;
+            self.stop_waiting();
             return Duration::ZERO;
         };
-        if waited > (limit / 60).max(Duration::from_secs(1)) && !std::mem::replace(&mut self.has_warned_of_wait, true) {
-            let (name, key, seconds) = (&self.tiers.scope.name, self.key.key.brief(), left.as_secs());
+        let is_long = waited > (limit / 60).max(Duration::from_secs(1));
+        if is_long && !std::mem::replace(&mut self.patience.has_warned, true) {
+            let (name, key, seconds) = (&self.reading.tiers.scope.name, self.reading.key.key.brief(), left.as_secs());
             store.warn(
                 Trouble::LongWait,
                 format_args!("cache \"{name}\" waits up to {seconds}s more for another process to build {key}"),
@@ -282,66 +196,38 @@ impl<'a> Search<'a> {
         left
     }
 
+    /// From here on, a claim that another process holds is passed by.
+    pub fn stop_waiting(&mut self) {
+        self.patience.has_ended = true;
+    }
+
     /// Copies what was just found to the writable stores before the one that had it, and releases the claims. The copy is
     /// made only if the key `is_current`: not erased or replaced since the search began.
     pub fn fill_earlier_stores(&mut self, stored: &mut Stored, is_current: impl FnOnce() -> bool) {
-        let (position, _) = self.last_read;
-        let source = &self.stores[position].store;
-        let is_outdated = |at| self.unusable.iter().any(|&(other, version)| other == at && version <= stored.version);
-        let target = |at: usize| {
-            let tier = &*self.stores[at];
-            // A signature vouches for an entry, so one from a store without a secret does not go into a store with one.
-            let takes_it = tier.store.is_writable() && (source.has_secret() || !tier.store.has_secret());
-            (takes_it && !self.useless.contains(&at)).then(|| Target { tier, replace: is_outdated(at) })
-        };
-        let targets: Vec<_> = (0..position).filter_map(target).collect();
-        if !targets.is_empty()
-            && let Ok(write) = OwnedKey::new(self.key).map(|key| self.tiers.pending.begin(key))
-            && is_current()
-        {
-            let sealed_for = (!stored.was_compressed).then_some(source);
-            write_each(&targets, self.id, &mut stored.payload.buffer, sealed_for, &write, self.deadline);
-        }
-        self.release_claims();
+        self.reading.fill_earlier_stores(stored, is_current);
+        self.end_claims();
     }
 
-    /// Counts what was just found as its store's hit. Returns how long it took to read.
-    pub fn accept(&mut self) -> Duration {
-        let (position, read_time) = self.last_read;
-        self.missed.remove(&position);
-        self.stores[position].counters.hits.bump();
-        read_time
-    }
-
-    /// Says that what was just found cannot be used here. It stays in its store until a new value replaces it.
+    /// Says that what was just found is broken. It stays in its store until a new value replaces it.
     pub fn pass_over(&mut self, version: u64, why: &str) {
-        let (position, _) = self.last_read;
-        self.tiers.pass_over(&self.stores[position], self.id, version, why);
-        self.unusable.push((position, version));
-        self.obstacle = Some(Obstacle::Rejected);
+        self.reading.pass_over(version, why);
         // What the next peer builds would be no better.
-        self.may_wait &= !self.has_waited;
-    }
-
-    /// Whether the host has rejected this version since it was read.
-    pub fn is_rejected(&self, version: u64) -> bool {
-        self.tiers.rejected.contains(self.id, version)
+        self.patience.has_ended |= self.patience.has_begun;
     }
 
     /// After `Step::Missing`.
-    pub fn finish(mut self) -> (Claims, Option<Obstacle>) {
-        (std::mem::take(&mut self.claims), self.obstacle)
+    pub fn finish(mut self) -> (Claims, Findings) {
+        (std::mem::take(&mut self.claims), std::mem::take(&mut self.reading.findings))
     }
 
-    fn release_claims(&mut self) {
-        let deadline = Deadline::NEVER.within(self.deadline.check().is_err().then_some(HASTY_RELEASE));
-        std::mem::take(&mut self.claims).release(|_| Waiters::TakeTurns, deadline);
+    fn end_claims(&mut self) {
+        let is_cancelled = self.reading.deadline.check().is_err();
+        std::mem::take(&mut self.claims).end(if is_cancelled { Ending::Cancelled } else { Ending::NoBuild });
     }
 }
 
 impl Drop for Search<'_> {
     fn drop(&mut self) {
-        self.missed.iter().for_each(|&position| self.stores[position].counters.misses.bump());
-        self.release_claims();
+        self.end_claims();
     }
 }

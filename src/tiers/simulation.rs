@@ -4,10 +4,14 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::{Duration, Instant};
 
-use super::search::{Purpose, Search, Step};
+use super::findings::Findings;
+use super::reading::Reading;
+use super::search::{Search, Step};
 use super::stack::Tiers;
 use super::upload::{Built, Upload};
 use crate::deadline::Deadline;
+use crate::dependencies::Surroundings;
+use crate::intent::{Aim, Intent};
 use crate::key::{Hashed, Key, KeyKind, OwnedKey};
 use crate::store::simulated::{Place, TERM};
 use crate::store::{Scope, Store, StoreOptions};
@@ -42,7 +46,15 @@ fn simulate(ranks: usize, waiters: u32, build_time: Duration) -> Outcome {
     let mut searches: Vec<_> = caches
         .iter()
         .map(|tiers| {
-            Some(Search::new(tiers, tiers.stores().unwrap(), key, Purpose::BuildOrWait, true, Deadline::NEVER))
+            let reading = Reading::new(
+                tiers,
+                tiers.stores().unwrap(),
+                key,
+                Surroundings::default(),
+                Findings::default(),
+                Deadline::NEVER,
+            );
+            Some(Search::new(reading, Intent { aim: Aim::Build, ..Intent::default() }))
         })
         .collect();
     searches.iter_mut().flatten().for_each(|search| search.waiters = Some(waiters));
@@ -76,10 +88,20 @@ fn simulate(ranks: usize, waiters: u32, build_time: Duration) -> Outcome {
                     )));
                 }
                 Some((_, _, claims)) => {
-                    let built =
-                        Built { key: key.key, build_ns: 1, version: 1, is_refresh: false, is_worth_storing: true };
-                    let upload =
-                        Upload::begin(&caches[rank], caches[rank].stores().unwrap(), OwnedKey::new(key).unwrap());
+                    let built = Built {
+                        key: key.key,
+                        build_ns: 1,
+                        version: 1,
+                        dependencies: &[],
+                        is_refresh: false,
+                        is_worth_storing: true,
+                    };
+                    let upload = Upload::begin(
+                        &caches[rank],
+                        caches[rank].stores().unwrap(),
+                        OwnedKey::new(key).unwrap(),
+                        Findings::default(),
+                    );
                     upload.run(&caches[rank], &built, |_| Ok(()), claims, Deadline::NEVER).unwrap();
                     due.extend(asleep[machine].drain(..).map(|other| Reverse((now, other))));
                 }

@@ -12,7 +12,7 @@ use crate::counter::Reading;
 use crate::deadline::Deadline;
 use crate::error::Result;
 use crate::key::Key;
-use crate::store::{Found, Id, Scope, Store, Trouble};
+use crate::store::{Contents, Found, Head, Id, Scope, Store, Trouble};
 use crate::sys::sync::Mutex;
 
 /// In the order attached, and never empty.
@@ -76,6 +76,28 @@ impl Tiers {
         }
     }
 
+    /// The name and version of each entry that a store has of a key, given what was `found` under the key's name. A
+    /// manifest comes last.
+    pub(super) fn held(
+        &self,
+        tier: &Tier,
+        key: Key<'_>,
+        id: Id,
+        found: &Found<Head>,
+        deadline: Deadline<'_>,
+    ) -> io::Result<Vec<(Id, u64)>> {
+        let Found::Entry(head) = found else { return Ok(Vec::new()) };
+        let mut held = Vec::new();
+        if head.is_manifest
+            && let Found::Entry((_, Contents::Manifest(manifest))) =
+                tier.store.load(&self.scope, key, id, None, deadline)?
+        {
+            held.extend(manifest.versions().map(|version| (id.of_variant(version), version)));
+        }
+        held.push((id, head.version));
+        Ok(held)
+    }
+
     /// The first time that it is called for a key, passes over whatever the stores have. What is stored later, here or by
     /// a peer, is loaded as usual.
     pub fn distrust_once(&self, stores: &Stores, key: Key<'_>, deadline: Deadline<'_>) {
@@ -86,7 +108,8 @@ impl Tiers {
             return;
         }
         for tier in stores.iter() {
-            if let Some(Found::Entry(version)) = tier.tolerate("read", deadline, tier.store.version(id, deadline)) {
+            let held = tier.store.head(id, deadline).and_then(|found| self.held(tier, key, id, &found, deadline));
+            for (_, version) in tier.tolerate("read", deadline, held).unwrap_or_default() {
                 self.rejected.insert(id, version);
             }
         }
@@ -95,22 +118,40 @@ impl Tiers {
         }
     }
 
+    /// Passes over the version of a value in memory, which is 0 if no store has it.
+    pub fn distrust(&self, key: Key<'_>, version: u64, why: &str) {
+        if let Some(stores) = self.stores().filter(|_| version != 0) {
+            self.pass_over(&stores[0], self.scope.id_of(key), version, why);
+        }
+    }
+
     /// Passes over a version that the host says does not work, and removes it from the writable stores.
     pub fn reject(&self, key: Key<'_>, version: u64) {
-        let Some(stores) = self.stores() else { return };
+        let Some(stores) = self.stores().filter(|_| version != 0) else { return };
         let id = self.scope.id_of(key);
-        self.pass_over(&stores[0], id, version, "the host rejected it");
-        writable(&stores).for_each(|tier| _ = tier.remove_version(id, version, Deadline::NEVER));
+        self.distrust(key, version, "the host rejected it");
+        for tier in writable(&stores) {
+            [id, id.of_variant(version)].into_iter().all(|name| tier.remove_version(name, version, Deadline::NEVER));
+        }
     }
 
     /// Says whether any writable store had the key.
     pub fn erase(&self, stores: &Stores, key: Key<'_>, deadline: Deadline<'_>) -> Result<bool> {
         let id = self.scope.id_of(key);
-        change_each(stores, "erase an entry", deadline, |store| store.backend()?.remove(id, deadline))
+        change_each(stores, "erase an entry", deadline, |tier| {
+            // If this fails, the variants stay behind without their manifest, and nothing finds them.
+            let held = tier.store.head(id, deadline).and_then(|found| self.held(tier, key, id, &found, deadline));
+            let backend = tier.store.backend()?;
+            let was_there = backend.remove(id, deadline)?;
+            for (name, _) in held.into_iter().flatten().filter(|&(name, _)| name != id) {
+                backend.remove(name, deadline)?;
+            }
+            Ok(was_there)
+        })
     }
 
     pub fn clear(&self, stores: &Stores, deadline: Deadline<'_>) -> Result<()> {
-        change_each(stores, "clear", deadline, |store| store.clear(&self.scope, deadline).map(|()| false)).map(drop)
+        change_each(stores, "clear", deadline, |tier| tier.store.clear(&self.scope, deadline).map(|()| false)).map(drop)
     }
 }
 
@@ -119,10 +160,10 @@ fn change_each(
     stores: &Stores,
     action: &str,
     deadline: Deadline<'_>,
-    change: impl Fn(&Store) -> io::Result<bool>,
+    change: impl Fn(&Tier) -> io::Result<bool>,
 ) -> Result<bool> {
     let change = |tier: &Arc<Tier>| {
-        change(&tier.store).or_else(|error| {
+        change(tier).or_else(|error| {
             deadline.check()?;
             tier.counters.errors.bump();
             Err(tier.store.error(action, &error))

@@ -2,25 +2,28 @@
 
 use std::sync::Arc;
 
+use super::claims::{Claims, Ending};
+use super::findings::Findings;
 use super::pending::{Keyed, PendingWrite};
 use super::stack::{Stores, Tiers, writable};
 use super::tier::Tier;
+use super::write::{Placement, Writing, begin_entry};
 use crate::deadline::Deadline;
-use crate::error::{Error, Result};
+use crate::dependencies::Dependency;
+use crate::error::Result;
 use crate::key::Key;
-use crate::log::log;
-use crate::store::format::{self, Flaw, Header};
-use crate::store::{Claim, Found, Id, Store, Trouble, Waiters, compression};
-use crate::sys::process;
+use crate::store::format::{self, Flaw};
+use crate::store::{Found, Head, Id, Trouble};
 
 /// What the stores are told of a new value.
 pub struct Built<'a> {
     pub key: Key<'a>,
     pub build_ns: u64,
     pub version: u64,
+    pub dependencies: &'a [Dependency],
     /// This cache must never load the older value, even from a store that does not take the new one.
     pub is_refresh: bool,
-    /// False for a value that is quicker to build than to keep.
+    /// False for a value that is quicker to build than to keep, or whose dependencies are in doubt.
     pub is_worth_storing: bool,
 }
 
@@ -30,21 +33,28 @@ pub struct Uploaded {
     pub is_stored: bool,
 }
 
+/// An entry that is not yet sealed.
+struct Entry {
+    bytes: Vec<u8>,
+    value_size: u64,
+}
+
 /// A value that is in memory, and still has to reach the stores.
 pub struct Upload {
     stores: Stores,
     write: PendingWrite,
+    findings: Findings,
     /// What the stores have of this key is about to be removed, so it must not keep the new value out.
     must_replace: bool,
     /// What [`Self::prepare`] has made.
-    prepared: Option<Option<Vec<u8>>>,
+    prepared: Option<Option<Entry>>,
 }
 
 impl Upload {
     /// Call this under the cache's lock, so that of two values of one key the later one wins here too.
-    pub fn begin(tiers: &Tiers, stores: Stores, value: impl Keyed) -> Self {
+    pub fn begin(tiers: &Tiers, stores: Stores, value: impl Keyed, findings: Findings) -> Self {
         let must_replace = tiers.pending.has_removal(value.key());
-        Self { stores, must_replace, write: tiers.pending.begin(value), prepared: None }
+        Self { stores, must_replace, write: tiers.pending.begin(value), findings, prepared: None }
     }
 
     /// Serializes ahead of [`Self::run`], and returns the entry's size.
@@ -56,7 +66,7 @@ impl Upload {
     ) -> u64 {
         let first = writable(&self.stores).next().filter(|_| built.is_worth_storing);
         let entry = self.prepared.insert(first.and_then(|first| make_entry(tiers, first, built, serialize)));
-        entry.as_ref().map_or(0, |entry| entry.len() as u64)
+        entry.as_ref().map_or(0, |entry| entry.bytes.len() as u64)
     }
 
     /// `None` if no store wanted the value, or `serialize` failed.
@@ -68,61 +78,75 @@ impl Upload {
         claims: Claims,
         deadline: Deadline<'_>,
     ) -> Option<Uploaded> {
-        let Self { stores, write, must_replace, prepared } = self;
         let id = tiers.scope.id_of(built.key);
         // Beside read-only stores alone, a refresh changes only memory, as every other call does.
-        let is_refresh = built.is_refresh && writable(&stores).next().is_some();
+        let is_refresh = built.is_refresh && writable(&self.stores).next().is_some();
+        let is_forced = is_refresh || self.must_replace;
+        let is_variant = self.findings.make_a_variant(built.dependencies);
         let wants_it = |tier: &Tier| built.is_worth_storing && tier.store.is_writable();
 
-        let (mut seen, mut targets) = (Vec::new(), Vec::new());
-        for tier in stores.iter().map(Arc::as_ref).filter(|tier| is_refresh || wants_it(tier)) {
-            let is_forced = is_refresh || must_replace;
-            let found = if !is_forced && claims.vacant.contains(&tier.store) {
+        let (mut outdated, mut targets) = (Vec::new(), Vec::new());
+        for tier in self.stores.iter().map(Arc::as_ref).filter(|tier| is_refresh || wants_it(tier)) {
+            let found = if !is_forced && self.findings.vacant.contains(&tier.store) {
                 Some(Found::Nothing)
             } else {
-                tier.tolerate("read", deadline, tier.store.version(id, deadline))
+                tier.tolerate("read", deadline, tier.store.head(id, deadline))
             };
-            let replace = match found.as_ref() {
-                _ if !wants_it(tier) => None,
-                Some(Found::Nothing) => Some(is_forced),
-                Some(Found::Flawed { flaw, .. }) => (*flaw != Flaw::Newer).then_some(true),
-                Some(&Found::Entry(version)) => {
-                    (is_forced || tiers.rejected.contains(id, version) || tier.store.has_unsigned(id, deadline))
-                        .then_some(true)
-                }
-                None => is_forced.then_some(true),
-            };
-            targets.extend(replace.map(|replace| Target { tier, replace }));
-            seen.push((tier, found));
+            if is_refresh {
+                let held = found.as_ref().and_then(|found| tiers.held(tier, built.key, id, found, deadline).ok());
+                outdated.push((tier, held));
+            }
+            let placement = || placement(tiers, tier, id, found, is_variant, is_forced, deadline);
+            targets.extend(wants_it(tier).then(placement).flatten().map(|placement| (tier, placement)));
         }
 
-        let make = || targets.first().and_then(|first| make_entry(tiers, first.tier, built, serialize));
-        let mut entry = prepared.unwrap_or_else(make);
-        let written =
-            entry.as_mut().map(|entry| write_each(&targets, id, entry, None, &write, deadline)).unwrap_or_default();
+        let make = || targets.first().and_then(|(first, _)| make_entry(tiers, first, built, serialize));
+        let (mut entry, findings) = (self.prepared.unwrap_or_else(make), &self.findings);
+        let writing = Writing { tiers, key: built.key, id, dependencies: built.dependencies, findings, deadline };
+        let written = entry.as_mut().map(|entry| writing.to_each(&targets, &mut entry.bytes, None, &self.write));
+        let written = written.unwrap_or_default();
 
         // What a refresh found and did not replace must go. A newer entry is spared.
-        for (tier, found) in seen.iter().filter(|(tier, _)| is_refresh && !written.contains(&&tier.store)) {
-            match found {
-                &Some(Found::Entry(version))
-                    if !(tier.store.is_writable() && tier.remove_version(id, version, deadline)) =>
-                {
+        for (tier, held) in outdated {
+            let is_replaced = written.contains(&tier.store);
+            for &(name, version) in held.iter().flatten().filter(|&&(name, _)| name != id || !is_replaced) {
+                if !(tier.store.is_writable() && tier.remove_version(name, version, deadline)) {
                     tiers.rejected.insert(id, version);
                 }
-                None if tier.store.is_writable() && !write.is_cancelled() => {
-                    tier.ask("remove an entry", deadline, |backend| backend.remove(id, deadline));
-                }
-                _ => {}
+            }
+            if held.is_none() && !is_replaced && tier.store.is_writable() && !self.write.is_cancelled() {
+                tier.ask("remove an entry", deadline, |backend| backend.remove(id, deadline));
             }
         }
-        drop(write);
+        drop(self.write);
 
-        claims
-            .release(|store| if written.contains(&store) { Waiters::Load } else { Waiters::AllBuild }, Deadline::NEVER);
-        entry.map(|entry| Uploaded {
-            size: entry.len() as u64 - format::payload_start(&entry),
-            is_stored: !written.is_empty(),
-        })
+        let is_stored = !written.is_empty();
+        claims.end(Ending::Built(written));
+        entry.map(|entry| Uploaded { size: entry.value_size, is_stored })
+    }
+}
+
+/// Where a new value goes in a store that has this under the key's name, or could not be asked. `None`: nowhere.
+fn placement(
+    tiers: &Tiers,
+    tier: &Tier,
+    id: Id,
+    found: Option<Found<Head>>,
+    is_variant: bool,
+    is_forced: bool,
+    deadline: Deadline<'_>,
+) -> Option<Placement> {
+    match found {
+        Some(Found::Flawed { flaw: Flaw::Newer, .. }) => None,
+        None if !is_forced => None,
+        _ if is_variant => Some(Placement::Listed { replace: is_forced }),
+        Some(Found::Nothing) => Some(Placement::Alone { replace: is_forced }),
+        Some(Found::Entry(head)) if !is_forced && head.is_manifest => Some(Placement::Listed { replace: false }),
+        Some(Found::Entry(head)) if !is_forced => {
+            let is_of_no_use = tiers.rejected.contains(id, head.version) || tier.store.has_unsigned(id, deadline);
+            is_of_no_use.then_some(Placement::Alone { replace: true })
+        }
+        _ => Some(Placement::Alone { replace: true }),
     }
 }
 
@@ -132,85 +156,15 @@ fn make_entry(
     tier: &Tier,
     built: &Built<'_>,
     serialize: impl FnOnce(&mut Vec<u8>) -> Result<()>,
-) -> Option<Vec<u8>> {
-    let (version, host, pid) = (env!("CARGO_PKG_VERSION"), process::host_name(), std::process::id());
-    let begun = format::begin(&Header {
-        name: &tiers.scope.name,
-        compat: &tiers.scope.compat,
-        producer: &format!("kilncache {version}, process {pid} on {host}"),
-        key: built.key,
-        build_ns: built.build_ns,
-        created_ns: built.version,
-    });
-    let begun = begun.map_err(|_| Error::out_of_memory(built.key.bytes.len()));
+) -> Option<Entry> {
+    let complete = |mut bytes: Vec<u8>| {
+        format::add_dependencies(&mut bytes, built.dependencies);
+        let start = bytes.len();
+        serialize(&mut bytes).map(|()| Entry { value_size: bytes.len().saturating_sub(start) as u64, bytes })
+    };
     let warn = |error| {
         tier.counters.errors.bump();
         tier.store.warn(Trouble::Unserializable, format_args!("a value is not stored, as serialize failed: {error}"));
     };
-    begun.and_then(|mut entry| serialize(&mut entry).map(|()| entry)).map_err(warn).ok()
-}
-
-pub struct Target<'a> {
-    pub tier: &'a Tier,
-    /// Whether to replace what it has.
-    pub replace: bool,
-}
-
-/// Returns the stores that took the entry. If the write is cancelled meanwhile, removes it from them again.
-pub fn write_each<'a>(
-    targets: &[Target<'a>],
-    id: Id,
-    entry: &mut [u8],
-    mut sealed_for: Option<&'a Store>,
-    write: &PendingWrite,
-    deadline: Deadline<'_>,
-) -> Vec<&'a Store> {
-    let (mut written, mut compressed) = (Vec::new(), None);
-    for &Target { tier, replace } in targets.iter().take_while(|_| !write.is_cancelled()) {
-        let smaller = tier.store.compresses().then(|| compressed.get_or_insert_with(|| compression::compress(entry)));
-        let (entry, sealed_for) = match smaller {
-            Some(Some(smaller)) => (&mut smaller[..], None),
-            _ => (&mut *entry, sealed_for.replace(&tier.store)),
-        };
-        tier.store.seal(entry, sealed_for);
-        if tier.ask("write", deadline, |backend| backend.put(id, entry, replace, deadline)) == Some(true) {
-            tier.counters.writes.bump();
-            tier.counters.bytes_written.add(entry.len() as u64);
-            log!(Debug, "store {}: wrote entry {id}, {} bytes", tier.store, entry.len());
-            written.push(tier);
-        }
-    }
-    if write.is_cancelled() {
-        // Whatever the caller's deadline: this undoes a wrong value.
-        written.drain(..).for_each(|tier| _ = tier.remove_version(id, format::version(entry), Deadline::NEVER));
-    }
-    written.into_iter().map(|tier| &tier.store).collect()
-}
-
-/// The claims that go with a ticket. Dropping them lets one waiter in each store take over.
-#[derive(Default)]
-pub struct Claims {
-    held: Vec<Claim>,
-    /// The servers that had no entry once they were claimed, which spares the upload a request.
-    vacant: Vec<Store>,
-    /// Another process had one of them first, and stored nothing.
-    pub were_taken_over: bool,
-}
-
-impl Claims {
-    pub(super) fn add(&mut self, claim: Claim, is_taken_over: bool) {
-        self.held.push(claim);
-        self.were_taken_over |= is_taken_over;
-    }
-
-    pub(super) fn note_vacant(&mut self, store: &Store) {
-        self.vacant.extend(store.is_remote().then(|| store.clone()));
-    }
-
-    /// In the reverse of the order in which they were taken.
-    pub fn release(self, waiters_of: impl Fn(&Store) -> Waiters, deadline: Deadline<'_>) {
-        for mut claim in self.held.into_iter().rev() {
-            claim.release(waiters_of(claim.store()), deadline);
-        }
-    }
+    begin_entry(tiers, built.key, built.build_ns, built.version).and_then(complete).map_err(warn).ok()
 }

@@ -43,7 +43,7 @@ def test_an_entry_under_the_name_of_another_is_damaged(store, ids):
 
 
 def test_repair_spares_a_newer_format(store, ids):
-    alter(store, ids["old"], lambda entry: entry[:8] + struct.pack("<ii", 3, ~3) + entry[16:])
+    alter(store, ids["old"], lambda entry: entry[:8] + struct.pack("<ii", 4, ~4) + entry[16:])
     assert "in a newer format" in text("verify", store, "--repair")
     assert "in a newer format" in error("show", store, ids["old"])
     assert data("stats", store)["unreadable"] == 1

@@ -1,0 +1,86 @@
+// Telling a build what it reads.
+#pragma once
+
+#include <kilncache.h>
+
+#include <string>
+#include <string_view>
+
+#include "error.hpp"
+
+namespace kiln {
+inline namespace KILN_ERROR_MODE {
+
+/// A build in progress. What it is told becomes part of its entry, which is then used only where all of that holds. If
+/// something cannot be read, or changes during the build, the value is returned and not kept.
+///
+/// A Ticket is a Build, and a builder gets it if it takes a `kiln::Build&`. Any thread may call these.
+class Build {
+ public:
+  /// The innermost build that the calling thread is running when a method is called.
+  static Build current() noexcept { return {nullptr, true}; }
+
+  Build(const Build&) = delete;
+  Build& operator=(const Build&) = delete;
+
+  /// The build read this file. It is compared by content.
+  kiln_status depends_on_file(const std::string& path) { return tell(kiln_ticket_depends_on_file, path); }
+
+  /// The build looked for this path, and found nothing there.
+  kiln_status depends_on_absence(const std::string& path) { return tell(kiln_ticket_depends_on_absence, path); }
+
+  /// The build listed the names in this folder.
+  kiln_status depends_on_listing(const std::string& folder) { return tell(kiln_ticket_depends_on_listing, folder); }
+
+  /// The build reads this environment variable, which may be unset. Its value at this call counts.
+  kiln_status depends_on_variable(const std::string& name) { return tell(kiln_ticket_depends_on_variable, name); }
+
+  /// The build ran this program, as found on PATH, or did not find it there.
+  kiln_status depends_on_program(const std::string& name) { return tell(kiln_ticket_depends_on_program, name); }
+
+  /// The build read each file in a compiler's dependency file, as -MD writes it. Relative names in it start at
+  /// `directory`, or else at the working directory.
+  kiln_status depends_on_depfile(const std::string& path, const std::string& directory = {}) {
+    const auto call = [&](kiln_ticket* ticket, const char* checked) {
+      return kiln_ticket_depends_on_depfile(ticket, detail::has_nul(directory) ? nullptr : checked, directory.c_str());
+    };
+    return tell(call, path);
+  }
+
+  /// The value is right only under a condition of your own, which Request::guard judges before the entry is fetched.
+  kiln_status depends_on_guard(std::string_view guard) {
+    return detail::check(is_open() ? kiln_ticket_depends_on_guard(raw_, guard.data(), guard.size()) : ended());
+  }
+
+  /// The build makes this file or folder itself, so nothing at or below it is a dependency.
+  kiln_status ignore(const std::string& path) { return tell(kiln_ticket_ignore, path); }
+
+  ~Build() = default;
+
+ protected:
+  Build(kiln_ticket* raw, bool is_current) noexcept : raw_(raw), is_current_(is_current) {}
+
+  kiln_ticket*& ticket() noexcept { return raw_; }
+  [[nodiscard]] bool is_open() const noexcept { return raw_ != nullptr || is_current_; }
+
+ private:
+  static kiln_status ended() noexcept { return detail::refuse("the ticket has ended, or was a hit"); }
+
+  template <class Function>
+  kiln_status tell(const Function& function, const std::string& name) {
+    if (!is_open()) {
+      return detail::check(ended());
+    }
+    if (detail::has_nul(name)) {
+      function(raw_, nullptr);  // So that the value is not kept.
+      return detail::check(detail::refuse("a path or a name contains a NUL byte"));
+    }
+    return detail::check(function(raw_, name.c_str()));
+  }
+
+  kiln_ticket* raw_;
+  bool is_current_;
+};
+
+}  // namespace KILN_ERROR_MODE
+}  // namespace kiln

@@ -1,0 +1,138 @@
+//! Putting one entry into stores: under its key's name, or beside the key's other entries and into their manifest.
+
+use super::findings::Findings;
+use super::pending::PendingWrite;
+use super::stack::Tiers;
+use super::tier::Tier;
+use crate::deadline::Deadline;
+use crate::dependencies::Dependency;
+use crate::error::{Error, Result};
+use crate::key::Key;
+use crate::log::log;
+use crate::store::format::{self, Flaw, Header, Holds};
+use crate::store::{Contents, Found, Id, Manifest, Store, compression};
+use crate::sys::process;
+
+/// With `replace`, what the store has of the key makes way.
+#[derive(Clone, Copy)]
+pub enum Placement {
+    /// Under the key's name.
+    Alone { replace: bool },
+    /// Under a name of its own, which the manifest lists.
+    Listed { replace: bool },
+}
+
+/// An entry up to its payload.
+pub fn begin_entry(tiers: &Tiers, key: Key<'_>, build_ns: u64, version: u64) -> Result<Vec<u8>> {
+    let (release, host, pid) = (env!("CARGO_PKG_VERSION"), process::host_name(), std::process::id());
+    let (name, compat, producer) =
+        (&tiers.scope.name, &tiers.scope.compat, &format!("kilncache {release}, process {pid} on {host}"));
+    format::begin(&Header { name, compat, producer, key, build_ns, created_ns: version })
+        .map_err(|_| Error::out_of_memory(key.bytes.len()))
+}
+
+pub struct Writing<'a> {
+    pub tiers: &'a Tiers,
+    pub key: Key<'a>,
+    pub id: Id,
+    pub dependencies: &'a [Dependency],
+    pub findings: &'a Findings,
+    pub deadline: Deadline<'a>,
+}
+
+impl Writing<'_> {
+    /// Returns the stores that took the entry. If the write is cancelled meanwhile, removes it from them again.
+    pub fn to_each<'t>(
+        &self,
+        targets: &[(&'t Tier, Placement)],
+        entry: &mut [u8],
+        mut sealed_for: Option<&'t Store>,
+        write: &PendingWrite,
+    ) -> Vec<Store> {
+        let (version, mut written, mut compressed) = (format::version(entry), Vec::new(), None);
+        for &(tier, placement) in targets.iter().take_while(|_| !write.is_cancelled()) {
+            let smaller =
+                tier.store.compresses().then(|| compressed.get_or_insert_with(|| compression::compress(entry)));
+            let (entry, sealed_for) = match smaller {
+                Some(Some(smaller)) => (&mut smaller[..], None),
+                _ => (&mut *entry, sealed_for.replace(&tier.store)),
+            };
+            tier.store.seal(entry, sealed_for);
+            let (name, replace) = match placement {
+                Placement::Alone { replace } => (self.id, replace),
+                Placement::Listed { .. } => (self.id.of_variant(version), true),
+            };
+            if !self.put(tier, name, entry, replace) {
+                continue;
+            }
+            // The entry comes first, so that a reader of the manifest finds it.
+            if let Placement::Listed { replace } = placement
+                && self.list(tier, version, replace).is_none()
+            {
+                tier.remove_version(name, version, self.deadline);
+                continue;
+            }
+            tier.counters.writes.bump();
+            written.push((tier, name));
+        }
+        if write.is_cancelled() {
+            // Whatever the caller's deadline: this undoes a wrong value.
+            written.drain(..).for_each(|(tier, name)| _ = tier.remove_version(name, version, Deadline::NEVER));
+        }
+        written.into_iter().map(|(tier, _)| tier.store.clone()).collect()
+    }
+
+    fn put(&self, tier: &Tier, name: Id, entry: &[u8], replace: bool) -> bool {
+        let is_written =
+            tier.ask("write", self.deadline, |backend| backend.put(name, entry, replace, self.deadline)) == Some(true);
+        if is_written {
+            tier.counters.bytes_written.add(entry.len() as u64);
+            log!(Debug, "store {}: wrote entry {name}, {} bytes", tier.store, entry.len());
+        }
+        is_written
+    }
+
+    /// For an entry that goes to one store only.
+    fn seal_and_put(&self, tier: &Tier, name: Id, entry: Vec<u8>) -> Option<()> {
+        let mut entry = tier.store.compresses().then(|| compression::compress(&entry)).flatten().unwrap_or(entry);
+        tier.store.seal(&mut entry, None);
+        self.put(tier, name, &entry, true).then_some(())
+    }
+
+    /// Puts a version at the top of the store's manifest, and removes the entries that drop out of it.
+    ///
+    /// Nothing makes the reading and the writing one step. Writers take turns by their claims, and if two do overlap, one
+    /// of their entries goes unlisted and is built again.
+    fn list(&self, tier: &Tier, version: u64, replace: bool) -> Option<()> {
+        let before = if replace { Manifest::default() } else { self.present(tier)? };
+        let is_kept = |&(other, _): &(u64, _)| {
+            let is_misleading = self.findings.misleading.iter().any(|(store, at)| *store == tier.store && *at == other);
+            other != version && !is_misleading && !self.tiers.rejected.contains(self.id, other)
+        };
+        let newest = (version, self.dependencies.iter().collect());
+        let after = Manifest::new([newest].into_iter().chain(before.variants().filter(is_kept)));
+
+        let mut entry = begin_entry(self.tiers, self.key, 0, process::unix_time_ns()).ok()?;
+        format::set_holds(&mut entry, Holds::Manifest);
+        after.encode(&mut entry);
+        self.seal_and_put(tier, self.id, entry)?;
+        for dropped in before.versions().filter(|&listed| after.versions().all(|kept| kept != listed)) {
+            tier.remove_version(self.id.of_variant(dropped), dropped, self.deadline);
+        }
+        Some(())
+    }
+
+    /// The key's entries in the store. One that lay alone under the key's name is copied to a name of its own.
+    fn present(&self, tier: &Tier) -> Option<Manifest> {
+        let found = tier.store.load(&self.tiers.scope, self.key, self.id, None, self.deadline);
+        match tier.tolerate("read", self.deadline, found)? {
+            Found::Entry((_, Contents::Manifest(manifest))) => Some(manifest),
+            Found::Entry((_, Contents::Value(alone))) if !self.tiers.rejected.contains(self.id, alone.version) => {
+                self.seal_and_put(tier, self.id.of_variant(alone.version), alone.payload.buffer)?;
+                Some(Manifest::new([(alone.version, alone.dependencies.iter().collect())].into_iter()))
+            }
+            Found::Flawed { flaw: Flaw::Newer, .. } => None,
+            Found::Nothing | Found::Entry(_) | Found::Flawed { .. } => Some(Manifest::default()),
+        }
+    }
+}
