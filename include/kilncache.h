@@ -950,6 +950,10 @@ void kiln_set_log_handler(kiln_log_fn handler,
                           void *context,
                           void (*free_context)(void *context));
 
+// Logs a warning of the host's beside the library's own, so that `KILN_LOG` and the handler apply to it. Borrows `message`.
+// Blocks for as long as the handler does, or a write to standard error.
+void kiln_warn(const char *message);
+
 // Reads a number of bytes as locations and the command spell it, such as "10G" or "512 MiB". Borrows `text`, and does
 // not block.
 kiln_status kiln_parse_size(const char *text, uint64_t *out);

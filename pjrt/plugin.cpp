@@ -3,12 +3,12 @@
 // manual.
 #include <pjrt_c_api.h>
 
-#include <cstdio>
 #include <cstring>
 #include <exception>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <string>
 
 #include "client.hpp"
 #include "compiler.hpp"
@@ -72,7 +72,7 @@ class Wrapper {
 
  private:
   static void warn(const char* what, const std::exception& error) {
-    std::fprintf(stderr, "kilncache: warning: %s: %s\n", what, error.what());
+    detail::contain([&] { kiln_warn((std::string(what) + ": " + error.what()).c_str()); });
   }
 
   // Made at the first compile, since identifying the plugin may mean reading all of it.

@@ -75,11 +75,9 @@ def start() -> None:
     words = {"torch" if word in ("pytorch", "inductor") else word for word in typed.split()}
     everything, nothing = {"all", "1", "on", "true", "yes"}, {"none", "0", "off", "false", "no"}
     if unknown := words - {*FRAMEWORKS, *everything, *nothing}:
-        print(
-            f"kilncache: warning: KILN_ENABLE has {min(unknown)!a}, which is ignored: "
-            f"use {', '.join(FRAMEWORKS)} or all",
-            file=sys.stderr,
-        )
+        from kilncache._cache.log import warn
+
+        warn(f"KILN_ENABLE has {min(unknown)!a}, which is ignored: use {', '.join(FRAMEWORKS)} or all")
     for name in FRAMEWORKS:
         if name in words or words & everything:
             when_imported(name, lambda name=name: _enable(name))  # type: ignore[misc]

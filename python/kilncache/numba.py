@@ -18,10 +18,11 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from ._adapters.adapter import Call, Seam, replace, require, warn
+from ._adapters.adapter import Call, Seam, replace, require
 from ._adapters.claims import Claim, Entries, assigned
 from ._adapters.libraries import host
 from ._cache.cache import Cache
+from ._cache.log import warn
 from ._cache.store import Location, Store
 from ._cached.reach import Reach
 from ._keys.names import package_of

@@ -48,6 +48,7 @@ NB_MODULE(_native, module) {
   // Whatever a daemon thread holds at exit is never freed, and that is no leak to report.
   nanobind::set_leak_warnings(false);
   module.attr("version") = kiln_version();
+  module.def("warn", [](const nb::bytes& message) { kiln_warn(message.c_str()); });
   bind_errors(module);
   bind_key(module);
   bind_store(module);

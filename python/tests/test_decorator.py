@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import io
 import math
+import re
 import sys
 import threading
 import types
@@ -196,11 +197,11 @@ class UnhashableCompiler(Compiler):
 
 
 @pytest.mark.parametrize("kind", [Compiler, UnhashableCompiler])
-def test_a_closure_without_a_stable_key_stays_in_memory_with_a_warning(kind, stored):
+def test_a_closure_without_a_stable_key_stays_in_memory_with_one_warning(kind, stored, capfd):
     functions = [stored(capturing(kind(n), lambda compiler: compiler.n)) for n in (1, 2)]
-    with pytest.warns(RuntimeWarning, match=rf"captures 'value', .* {kind.__name__} .*__kiln_key__") as caught:
-        assert [function(b"a") for function in functions * 2] == [b"a", b"aa"] * 2
-    assert caught[0].filename == __file__
+    assert [function(b"a") for function in functions * 2] == [b"a", b"aa"] * 2
+    warning = rf"kilncache: warning: .* captures 'value', .* {kind.__name__} .*__kiln_key__\(\)\n"
+    assert re.fullmatch(warning, capfd.readouterr().err)
     assert [(function.cache.stats().hits, function.cache.stats().store_writes) for function in functions] == [
         (1, 0)
     ] * 2

@@ -7,9 +7,9 @@ import sys
 import pytest
 
 
-def run(folder, code, enable):
+def run(folder, code, enable, **variables):
     (folder / "jax.py").write_text("__version__ = '99'\nclass config:\n    values = {}\n")
-    environment = os.environ | {"KILN_ENABLE": enable}
+    environment = os.environ | {"KILN_ENABLE": enable} | variables
     done = subprocess.run(
         [sys.executable, "-Werror", "-c", code], cwd=folder, env=environment, capture_output=True, text=True
     )
@@ -40,3 +40,7 @@ def test_a_framework_that_is_not_named_is_left_alone(tmp_path, typed):
 def test_an_unknown_name_gets_one_warning(tmp_path):
     _, (warning,) = run(tmp_path, "", "jaxx")
     assert "KILN_ENABLE has 'jaxx'" in warning
+
+
+def test_the_log_level_applies_to_the_packages_warnings(tmp_path):
+    assert run(tmp_path, "import jax", "jax,jaxx", KILN_LOG="off") == ([], [])

@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_void};
 use std::sync::Arc;
 
-use super::boundary::{HostContext, shield};
+use super::boundary::{HostContext, lossy_text, shield};
 use super::status::c_text;
 use crate::log;
 
@@ -32,6 +32,14 @@ pub unsafe extern "C" fn kiln_set_log_handler(
             Arc::new(move |level, message| unsafe { handler(context.get(), level as u32, c_text(message).as_ptr()) })
         }));
     });
+}
+
+/// Logs a warning of the host's beside the library's own, so that `KILN_LOG` and the handler apply to it. Borrows `message`.
+/// Blocks for as long as the handler does, or a write to standard error.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kiln_warn(message: *const c_char) {
+    // SAFETY: the caller passes NULL or a C string.
+    shield(|| log::log!(Warning, "{}", unsafe { lossy_text(message) }));
 }
 
 const _: () = assert!(

@@ -2,32 +2,23 @@
 
 from __future__ import annotations
 
-import concurrent.futures
 import contextlib
 import functools
 import importlib
 import inspect
 import json
 import os
-import sys
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from .._cache.cache import Cache
-from .._cache.request import settings
+from .._cache.log import warn
 from .._cache.store import Location, Store
 
 
 class UnsupportedError(RuntimeError):
     """The installed framework differs from those that its adapter was written for. Nothing was changed."""
-
-
-def warn(message: str) -> None:
-    """Not through `warnings`, whose filters could turn it into an exception in a program that never asked for this."""
-    if os.environ.get("KILN_LOG", "").strip(" \r\n\"'").lower() not in ("off", "none", "0"):
-        with contextlib.suppress(OSError, ValueError):
-            print(f"kilncache: warning: {message}", file=sys.stderr)
 
 
 _warned: set[str] = set()
@@ -117,24 +108,6 @@ def open_cache(name: str, compat: str, location: Store | Location | None, **opti
     cache: Cache[Any] = Cache(name, compat=compat, **options)
     cache.attach_from_environment() if location is None else cache.attach(location)
     return cache
-
-
-class _CallingThread(concurrent.futures.Executor):
-    def submit(self, task: Any, /, *_: Any, **__: Any) -> Any:
-        task()
-
-
-class Peeker:
-    """Reads entries on the chance that they are there. A miss is neither counted nor explained."""
-
-    def __init__(self, name: str, compat: str, location: Store | Location | None) -> None:
-        self.cache = open_cache(name, compat, location, executor=_CallingThread())
-
-    def get(self, key: object) -> bytes | None:
-        self.cache.prefetch([key])
-        found: bytes | None = self.cache._handle.probe(key, settings({}))
-        self.cache.erase(key, memory_only=True)
-        return found
 
 
 class Tally:

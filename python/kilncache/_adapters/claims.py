@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from .._cache.cache import Cache, Ticket
+from .._cache.log import warn
 from .._cache.store import Location, Store
 from .._native import CycleError
-from .adapter import Tally, open_cache, warn
+from .adapter import Tally, open_cache
 
 T = TypeVar("T")
 

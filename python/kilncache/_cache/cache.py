@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import json
 import time
-import warnings
 import weakref
 from collections.abc import Callable, Iterable
 from types import TracebackType
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
 from .. import _native
 from .future import Future, Job
 from .hooks import Hooks
+from .log import warn
 from .observe import Event, Reason, Stats, StoreStats
 from .request import Request, settings
 from .store import HostStore, Location, Store
@@ -293,7 +293,7 @@ def _flush_all() -> None:
         for handle in list(_flushed_at_exit):
             handle.flush(settings({"timeout": max(deadline - time.monotonic(), 0)}))
     except TimeoutError:
-        warnings.warn(f"kilncache gives up its work in the background after {_SECONDS_AT_EXIT} s", stacklevel=1)
+        warn(f"the work in the background is given up at exit, after {_SECONDS_AT_EXIT} s")
 
 
 def _text(name: str, value: str) -> str:

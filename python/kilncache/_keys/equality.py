@@ -5,9 +5,9 @@ import dataclasses
 import enum
 import functools
 import pathlib
-import warnings
 from typing import Any
 
+from .._cache.log import warn
 from .frameworks import framework_form
 from .names import derives, is_built_in, is_importable, name_of, qualified
 from .walker import Form, Local, Walker, attributes_of
@@ -48,7 +48,7 @@ class Equality(Walker):
         """Raises for a part without a form, unless it only asks for a warning. The extension calls it."""
         if getattr(type(part), "__module__", None) == Local.__module__:  # Of any import of the package.
             if part.warning:
-                warnings.warn(part.warning, RuntimeWarning, stacklevel=4)
+                warn(part.warning)
                 return
             # What leads from the user's object to its stand-in is no part of the path.
             path, part = path.removesuffix(".self"), part.value

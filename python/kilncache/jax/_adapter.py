@@ -14,14 +14,15 @@ import inspect
 import json
 import os
 import threading
-import warnings
 from typing import Any, NamedTuple
 
-from .._adapters.adapter import Call, Peeker, Seam, Tally, UnsupportedError, difference, open_cache, replace
+from .._adapters.adapter import Call, Seam, Tally, UnsupportedError, difference, open_cache, replace
 from .._cache.cache import Cache
+from .._cache.log import warn
 from .._cache.store import Store
 from .._native import compat_cpu
 from ._compilation import Compilation, Loaded, current, deserialize
+from ._peek import Peeker
 from ._preload import Preloader, Request
 
 _OLDEST, _NEWEST = "0.6.1", "0.12.2"
@@ -181,7 +182,7 @@ class _Hooks:
         except Exception as error:
             if self._config.jax_raise_persistent_cache_errors:
                 raise
-            warnings.warn(f"kilncache: cannot store '{module_name}': {type(error).__name__}: {error}", stacklevel=3)
+            warn(f"cannot store '{module_name}': {type(error).__name__}: {error}")
 
 
 def _pass_on(cache_key: str, entry: bytes) -> None:
@@ -249,8 +250,7 @@ def enable(
         cache = open_cache(
             "jax", compat, location, max_entries=_ENTRIES_IN_MEMORY, serialize=bytes, deserialize=deserialize
         )
-        peeker = Peeker("jax", compat, location)
-        preloader = Preloader(peeker, Peeker("jax (programs to preload)", compat, location), _load_guess)
+        peeker, preloader = Peeker(compat, location), Preloader(compat, location, _load_guess)
         settings = _Settings(cache, peeker, preloader, Tally("jax", cache), multiprocess_wait)
 
         # XLA's own caches would put the path in jax_compilation_cache_dir into every key.

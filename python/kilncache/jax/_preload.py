@@ -1,12 +1,15 @@
 """Loads the executables that this program needed last time, on a second thread, while Python is still tracing.
 
 A guess is used only if the real key leads to the very same bytes, for the same devices and compile options.
+
+Each request that is worth a guess is a small entry of its own, and `prefetch_last_run` keeps the list of those.
 """
 
 from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import json
 import os
 import sys
@@ -15,7 +18,9 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from .._adapters.adapter import Peeker
+from .._adapters.adapter import open_cache
+from .._cache.store import Location, Store
+from ._peek import CallingThread
 
 # Guesses that have not been asked for: the most there may be, their size as stored, and for how many idle seconds.
 _MOST_GUESSES, _MOST_BYTES, _PATIENCE = 32, 64 << 20, 120
@@ -33,13 +38,19 @@ class Request(NamedTuple):
 
 
 class Preloader:
-    def __init__(self, entries: Peeker, lists: Peeker, load: Callable[[Any, Request, bytes], Any]) -> None:
-        self._entries, self._lists, self._load = entries, lists, load
-        main = getattr(sys.modules.get("__main__"), "__file__", "")
-        self._program = {"program": "/".join(os.path.abspath(main).split(os.sep)[-2 if "__main__" in main else -1 :])}
+    def __init__(
+        self, compat: str, location: Store | Location | None, load: Callable[[Any, Request, bytes], Any]
+    ) -> None:
+        # Only the second thread prefetches from these, and it takes what they read as they deserialize it.
+        opened = functools.partial(
+            open_cache, compat=compat, location=location, serialize=bytes, executor=CallingThread(), max_threads=1
+        )
+        self._requests = opened("jax (programs to preload)", max_entries=_MOST_GUESSES, deserialize=self._preload)
+        self._read: list[bytes] = []
+        self._entries = opened("jax", max_entries=0, deserialize=self._read.append)
+        self._load, self._size = load, 0
         self._lock = threading.Lock()
         self._guesses: dict[Request, Future[tuple[bytes, Any]]] = {}
-        self._last: list[Request] = []
         self._used: dict[Request, int] = {}
         self._thread: threading.Thread | None = None
         self._ending = threading.Event()
@@ -49,7 +60,8 @@ class Preloader:
         with self._lock:
             if self._thread is not None:
                 return
-            self._thread = threading.Thread(target=self._run, args=[backend], name="kilncache-preload", daemon=True)
+            self._backend = backend
+            self._thread = threading.Thread(target=self._run, name="kilncache-preload", daemon=True)
         atexit.register(self._end)
         with contextlib.suppress(RuntimeError):  # No thread can be started.
             self._thread.start()
@@ -66,15 +78,11 @@ class Preloader:
         with self._lock:
             self._used[request] = int(compile_seconds)
 
-    def _run(self, backend: Any) -> None:
-        with contextlib.suppress(Exception):  # Whatever is wrong, the real request will meet it too.
-            listed = json.loads(self._lists.get(self._program) or "[]")
-            self._last = [Request(key, platform, tuple(devices), options) for key, platform, devices, options in listed]
-            size = 0
-            for request in self._last[:_MOST_GUESSES]:
-                data = self._entries.get(json.loads(request.key)) if request.platform == backend.platform else None
-                if data is not None and (size := size + len(data)) <= _MOST_BYTES and not self._ending.is_set():
-                    self._guess(backend, request, data)
+    def _run(self) -> None:
+        main = getattr(sys.modules.get("__main__"), "__file__", "")
+        script = "/".join(os.path.abspath(main).split(os.sep)[-2 if "__main__" in main else -1 :])
+        with contextlib.suppress(ValueError):  # The script's name is not text, or there is no store.
+            self._requests.prefetch_last_run(script)
         count = -1
         while self._guesses and count != len(self._used):
             count = len(self._used)
@@ -82,14 +90,25 @@ class Preloader:
         with self._lock:
             self._guesses.clear()
 
-    def _guess(self, backend: Any, request: Request, data: bytes) -> None:
+    def _preload(self, listed: bytes) -> bytes:
+        with contextlib.suppress(Exception):  # Whatever is wrong, the real request will meet it too.
+            key, platform, devices, options = json.loads(listed)
+            if platform == self._backend.platform and not self._ending.is_set():
+                self._entries.prefetch([json.loads(key)])
+                data = self._read.pop()
+                self._size += len(data)
+                if self._size <= _MOST_BYTES:
+                    self._guess(Request(key, platform, tuple(devices), options), data)
+        return listed
+
+    def _guess(self, request: Request, data: bytes) -> None:
         with self._lock:
             if request in self._used:
                 return
             guess = self._guesses[request] = Future()
         loaded = None
         try:
-            loaded = self._load(backend, request, data)
+            loaded = self._load(self._backend, request, data)
         finally:
             guess.set_result((data, loaded))
 
@@ -101,5 +120,7 @@ class Preloader:
         if self._thread.is_alive():
             self._thread.join()
         worth_it = [request for request, seconds in self._used.items() if seconds >= _LEAST_SECONDS][:_MOST_GUESSES]
-        if worth_it and worth_it != self._last:
-            self._lists.cache.put(self._program, json.dumps(worth_it).encode(), refresh=True)
+        for listed in (json.dumps(request).encode() for request in worth_it):
+            self._requests.put(listed, listed)
+            self._requests.get(listed)  # The list has the keys that were looked up.
+        self._requests.flush()

@@ -31,10 +31,12 @@ def test_four_processes_compile_once_a_restart_not_at_all_and_an_edit_gives_its_
     assert expected != expected_after_edit
 
     losses, together = run(tmp_path, SCRIPT, 4, KILN_ENABLE="jax")
-    programs = len(list((tmp_path / "store").rglob("*.kiln")))
+    entries = json.loads(
+        subprocess.check_output([Path(sys.executable).with_name("kilncache"), "ls", "--json", tmp_path / "store"])
+    )
     assert losses == expected
-    # One entry may be the list of what to preload.
-    assert programs - 1 <= together["compiled"] <= programs and together["loaded"] >= 3 * together["compiled"] > 30
+    assert together["compiled"] == sum(entry["name"] == "jax" for entry in entries)
+    assert together["loaded"] >= 3 * together["compiled"] > 30
 
     losses, restart = run(tmp_path, SCRIPT, KILN_ENABLE="jax")
     assert (losses, restart["compiled"]) == (expected, 0)

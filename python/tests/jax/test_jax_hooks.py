@@ -196,11 +196,11 @@ def test_a_failed_compile_keeps_its_exception_and_frees_the_key(tmp_path, monkey
     assert counts(cache) == (1, 0, 0)
 
 
-def test_a_failed_write_is_only_a_warning(tmp_path, monkeypatch):
+def test_a_failed_write_is_only_a_warning(tmp_path, monkeypatch, capfd):
     monkeypatch.setattr(compilation_cache, "compress_executable", lambda _: 1 / 0)
     kilncache.jax.enable(tmp_path)
-    with pytest.warns(UserWarning, match="cannot store .*ZeroDivisionError"):
-        run()
+    run()
+    assert re.search("kilncache: warning: cannot store .*ZeroDivisionError", capfd.readouterr().err)
 
 
 @pytest.mark.parametrize(
