@@ -8,6 +8,7 @@ endfunction()
 
 kiln_example(minimal_c minimal.c)
 kiln_example(minimal_cpp minimal.cpp)
+kiln_example(directory_c directory.c)
 
 if(KILN_BUILD_TESTS)
   add_test(NAME example.minimal_c COMMAND minimal_c)

@@ -171,6 +171,9 @@ typedef struct kiln_cache kiln_cache;
 // The trie changes only when a sequence is finished.
 typedef struct kiln_cursor kiln_cursor;
 
+// A temporary folder: the value of a cache whose type is `kiln_directory_type()`.
+typedef struct kiln_directory kiln_directory;
+
 // The states of a list of tensors at one moment. It never changes, so any threads may use it at once.
 typedef struct kiln_fingerprint kiln_fingerprint;
 
@@ -200,15 +203,6 @@ typedef struct kiln_trie kiln_trie;
 // The outcome of a call: one of the `KILN_` codes from `KILN_OK` to `KILN_INTERNAL`.
 typedef int32_t kiln_status;
 
-// Keeps a value alive through eviction, clear and `kiln_cache_free`, until `kiln_ref_release`.
-//
-// It may be moved with memcpy, held for any time, and released on any thread. As an output it is zeroed on every
-// outcome but `KILN_OK`. Its layout never changes.
-typedef struct kiln_ref {
-  void *value;
-  size_t opaque[2];
-} kiln_ref;
-
 // How a cache treats the host's values. It is copied by `kiln_cache_new`, and every callback is optional.
 typedef struct kiln_value_type {
   size_t struct_size;
@@ -227,7 +221,19 @@ typedef struct kiln_value_type {
   kiln_status (*equal)(void *context, const void *a, const void *b, bool *same);
   // Called once, after the last `destroy`.
   void (*free_context)(void *context);
+  // For values that can stop working while they are in memory. It is asked on each hit there, which makes hits
+  // slower. After true, the value leaves memory and the lookup goes on to the stores.
+  bool (*has_perished)(void *context, const void *value);
 } kiln_value_type;
+
+// Keeps a value alive through eviction, clear and `kiln_cache_free`, until `kiln_ref_release`.
+//
+// It may be moved with memcpy, held for any time, and released on any thread. As an output it is zeroed on every
+// outcome but `KILN_OK`. Its layout never changes.
+typedef struct kiln_ref {
+  void *value;
+  size_t opaque[2];
+} kiln_ref;
 
 // The host's own threads, in place of those that a cache would start. It is copied by `kiln_cache_new`.
 typedef struct kiln_executor {
@@ -597,6 +603,27 @@ void kiln_bytes_free(struct kiln_bytes *bytes);
 
 // Appends a copy of `data` to what is being serialized. Does not block.
 kiln_status kiln_sink_write(struct kiln_sink *sink, const void *data, size_t size);
+
+// The type of `kiln_directory` values, for `kiln_options.value_type`. It lives for ever, and your own type's callbacks
+// may call its callbacks. Its `context` is the `parent` in which it unpacks folders: to choose one, copy the struct.
+// Does not block.
+const struct kiln_value_type *kiln_directory_type(void);
+
+// Makes an empty folder in `parent`, which the caller owns until it hands it to a cache. NULL stands for `$TMPDIR`, or
+// else `/tmp`. Blocks on the file system.
+kiln_status kiln_directory_new(const char *parent, struct kiln_directory **out);
+
+// The folder's absolute path, which `directory` owns; NULL for NULL. Does not block.
+const char *kiln_directory_path(const struct kiln_directory *directory);
+
+// What the type's `serialize` would write, in a byte string that the caller owns. Borrows `directory`, and blocks on the
+// file system.
+kiln_status kiln_directory_pack(const struct kiln_directory *directory,
+                                struct kiln_bytes **out);
+
+// Frees a directory that was never handed to a cache. Removes its folder, unless the other side of a fork still has it.
+// Blocks on the file system.
+void kiln_directory_free(struct kiln_directory *directory);
 
 // Fills `*out` with another ref to the same value, which the caller owns. Does not block.
 kiln_status kiln_ref_clone(const struct kiln_ref *ref, struct kiln_ref *out);

@@ -7,6 +7,7 @@
 #include "kilncache/build.hpp"       // IWYU pragma: export
 #include "kilncache/cache.hpp"       // IWYU pragma: export
 #include "kilncache/compat.hpp"      // IWYU pragma: export
+#include "kilncache/directory.hpp"   // IWYU pragma: export
 #include "kilncache/error.hpp"       // IWYU pragma: export
 #include "kilncache/executor.hpp"    // IWYU pragma: export
 #include "kilncache/hooks.hpp"       // IWYU pragma: export

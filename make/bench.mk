@@ -9,7 +9,7 @@ CONFIGURE_BENCH = $(CONFIGURE) -B $(BENCH_BUILD) -DKILN_CARGO_PROFILE=release -D
 BENCH_PYTHON = PYTHONPATH="$(abspath $(BENCH_BUILD))/site:$(HELPERS)" $(VENV)/bin/python
 
 bench: bench-dispatch bench-python-hits bench-hit $(CPP_BENCHES) bench-python bench-remote bench-background bench-pjrt \
-	bench-waiting bench-inductor
+	bench-waiting bench-inductor bench-directory
 
 bench-hit: tools torch peers
 	$(CONFIGURE_BENCH) -DKILN_TORCH_DIR="$(TORCH)" -DKILN_PEERS_DIR="$(DEPS)/peers"
@@ -46,6 +46,9 @@ bench-inductor: bench-package servers $(DEPS)/transformers/.stamp
 bench-background: bench-package servers
 	$(BENCH_PYTHON) benches/background.py
 
+bench-directory: bench-package
+	$(BENCH_PYTHON) benches/directory.py
+
 bench-pjrt: tools xla jax
 	$(CONFIGURE_BENCH) $(WITH_XLA)
 	$(COMPILE) $(BENCH_BUILD) -j $(JOBS) --target kilncache_pjrt
@@ -60,4 +63,4 @@ chart:
 	$(PYTHON) benches/chart.py $(BENCH_BUILD)/hits.csv docs/hits.svg
 
 .PHONY: bench bench-hit bench-python bench-warm-start bench-python-hits bench-remote bench-waiting bench-inductor
-.PHONY: bench-background bench-pjrt bench-package chart $(CPP_BENCHES)
+.PHONY: bench-directory bench-background bench-pjrt bench-package chart $(CPP_BENCHES)

@@ -24,6 +24,8 @@ mod ffi;
 
 mod trie;
 
+mod directory;
+
 mod cache;
 
 mod tiers;
@@ -65,6 +67,7 @@ pub use cache::{
     Stats, Ticket, UNLIMITED, Value, ValueType, Verdict,
 };
 pub use dependencies::Build;
+pub use directory::{Directory, DirectoryType};
 pub use error::{Error, ErrorKind, Result};
 pub use key::{Field, Fingerprint, HostKey, Key, KeyBuilder, KeyKind, MAX_KEY_SIZE, Scalar, Tensor, TensorState};
 pub use memory::{Policy, Ref};

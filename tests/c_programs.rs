@@ -5,8 +5,8 @@
 use std::path::Path;
 use std::process::Command;
 
-/// What the program printed.
-fn build_and_run(source: &str, arguments: &[&str]) -> String {
+/// A function that runs the program, always in the same folder, and returns what it printed.
+fn build(source: &str) -> impl Fn(&[&str]) -> String {
     let (root, scratch) = (Path::new(env!("CARGO_MANIFEST_DIR")), tempfile::tempdir().unwrap());
     let (built, versioned, search_path) = if cfg!(target_vendor = "apple") {
         ("libkilncache.dylib", "libkilncache.0.dylib", "DYLD_LIBRARY_PATH")
@@ -22,18 +22,27 @@ fn build_and_run(source: &str, arguments: &[&str]) -> String {
         build.std("c11").warnings_into_errors(true).include(root.join("include")).get_compiler().to_command();
     assert!(compiler.arg(root.join(source)).arg(&library).arg("-o").arg(&program).status().unwrap().success());
 
-    let mut program = Command::new(program);
-    let run = program.args(arguments).current_dir(scratch.path()).env(search_path, scratch.path()).output().unwrap();
-    assert!(run.status.success(), "{}", String::from_utf8_lossy(&run.stderr));
-    String::from_utf8(run.stdout).unwrap()
+    move |arguments| {
+        let mut program = Command::new(&program);
+        let run =
+            program.args(arguments).current_dir(scratch.path()).env(search_path, scratch.path()).output().unwrap();
+        assert!(run.status.success(), "{}", String::from_utf8_lossy(&run.stderr));
+        String::from_utf8(run.stdout).unwrap()
+    }
 }
 
 #[test]
 fn the_minimal_example_compiles_its_key_once() {
-    assert_eq!(build_and_run("examples/minimal.c", &[]), "machine code (compiles: 1)\n".repeat(2));
+    assert_eq!(build("examples/minimal.c")(&[]), "machine code (compiles: 1)\n".repeat(2));
 }
 
 #[test]
 fn the_program_that_uses_each_struct_of_the_first_release_passes_its_checks() {
-    build_and_run("tests/abi/old_program.c", &["store"]);
+    build("tests/abi/old_program.c")(&["store"]);
+}
+
+#[test]
+fn the_second_run_of_the_directory_example_finds_the_files_in_the_store() {
+    let run = build("examples/directory.c");
+    assert_eq!([run(&[]), run(&[])], ["compiled\nmachine code\n", "machine code\n"]);
 }

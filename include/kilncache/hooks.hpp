@@ -32,6 +32,9 @@ class Sink {
   /// Whether every write so far has worked.
   [[nodiscard]] bool ok() const noexcept { return ok_; }
 
+  /// For calls of the C API.
+  [[nodiscard]] kiln_sink* handle() const noexcept { return raw_; }
+
  private:
   kiln_sink* raw_;
   bool ok_ = true;
@@ -51,6 +54,9 @@ struct Hooks {
   std::function<std::unique_ptr<V>(std::string_view bytes)> deserialize{};
   /// Compares a cached value with a fresh one in verify mode. If this is empty or throws, nothing is verified.
   std::function<bool(const V&, const V&)> equal{};
+  /// For values that can stop working while they are in memory. It is asked on each hit there, which makes hits slower.
+  /// If it returns true or throws, the value leaves memory and the lookup goes on to the stores.
+  std::function<bool(const V&)> has_perished{};
 };
 
 namespace detail {
@@ -95,6 +101,13 @@ kiln_value_type value_type_of(Hooks<V> hooks) {
         *same = static_cast<Hooks<V>*>(context)->equal(*static_cast<const V*>(a), *static_cast<const V*>(b));
         return true;
       });
+    };
+  }
+  if (hooks.has_perished) {
+    type.has_perished = [](void* context, const void* value) noexcept {
+      bool has_perished = true;
+      contain([&] { has_perished = static_cast<Hooks<V>*>(context)->has_perished(*static_cast<const V*>(value)); });
+      return has_perished;
     };
   }
   type.free_context = [](void* context) noexcept { delete static_cast<Hooks<V>*>(context); };

@@ -3,7 +3,8 @@
 from . import _native
 from ._adapters.adapter import UnsupportedError
 from ._cache.cache import Cache, Ticket
-from ._cache.directory import Directory, DirectoryCache
+from ._cache.directory import Directory
+from ._cache.directory_cache import DirectoryCache
 from ._cache.future import Future
 from ._cache.observe import Event, Reason, Stats, StoreStats
 from ._cache.request import Request

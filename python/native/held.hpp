@@ -2,6 +2,9 @@
 
 #pragma once
 
+#include <memory>
+#include <vector>
+
 #include "call.hpp"
 
 namespace kiln::python {
@@ -28,6 +31,11 @@ class Held {
 
   static nb::handle object(const void* node) { return static_cast<const Held*>(node)->object_; }
 
+  // Those inside a value. They are set before another thread can see the node, and then read without the GIL.
+  static std::vector<std::weak_ptr<kiln_directory>>& directories(const void* node) {
+    return static_cast<const Held*>(node)->directories_;
+  }
+
   // A callback for the library.
   static void destroy(void* held) {
     Call::back(Call::Errors::kUnraisable, [&] {
@@ -50,6 +58,7 @@ class Held {
 
  private:
   PyObject* object_ = nullptr;
+  mutable std::vector<std::weak_ptr<kiln_directory>> directories_;
   Held* previous_ = this;
   Held* next_ = this;
 };

@@ -8,6 +8,7 @@ namespace kiln::python {
 
 void bind_cache(nanobind::module_& module);
 void bind_cached_function(nanobind::module_& module);
+void bind_directory(nanobind::module_& module);
 void bind_key(nanobind::module_& module);
 void bind_store(nanobind::module_& module);
 void bind_tensor(nanobind::module_& module);
@@ -53,6 +54,7 @@ NB_MODULE(_native, module) {
   bind_key(module);
   bind_store(module);
   bind_tensor(module);
+  bind_directory(module);
   bind_cache(module);
   bind_cached_function(module);
   bind_weakref_lru_cache(module);

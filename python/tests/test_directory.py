@@ -2,6 +2,8 @@ import copy
 import gc
 import io
 import os
+import pickle
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -76,6 +78,51 @@ def test_an_entry_that_leaves_its_folder_or_unpacks_in_part_is_built_again(tmp_p
     assert os.listdir(scratch) == [found.path.name]
 
 
+@pytest.mark.parametrize("swept", ["", "lib", "lib/empty", "run"])
+@pytest.mark.parametrize("has_store", [True, False])
+def test_a_hit_never_returns_a_folder_that_a_cleaner_has_been_through(tmp_path, swept, has_store):
+    cache = open_cache(tmp_path) if has_store else DirectoryCache()
+    path = cache.get_or_create("key", build) / swept
+    shutil.rmtree(path) if path.is_dir() else path.unlink()
+    found = cache.get_or_create("key", build)
+    assert (found / "run").exists() and (found / "lib/empty").is_dir()
+    assert cache.get("key") is found and cache.stats().builds == (1 if has_store else 2)
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_cached_function_unpacks_a_swept_folder_again(tmp_path, is_nested):
+    @kilncache.cached(compat="1", store=tmp_path / "store", serialize=pickle.dumps, deserialize=pickle.loads)
+    def function():
+        return {"kernel": (1, build())} if is_nested else build()
+
+    def folder():
+        return function()["kernel"][1] if is_nested else function()
+
+    for _ in range(2):
+        assert folder() is folder()
+        (folder() / "run").unlink()
+        assert (folder() / "run").exists()
+    assert function.cache.stats().builds == 1
+
+
+def test_a_name_need_not_be_text(tmp_path):
+    name = os.fsdecode(b"-\xff\\\n")
+    ((folder := Directory()) / name).write_text("code")
+    open_cache(tmp_path).put("key", folder)
+    assert (open_cache(tmp_path).get("key") / name).read_text() == "code"
+
+
+def test_a_pickle_names_the_function_that_those_of_each_release_name():
+    assert pickle.dumps(build(), protocol=0).startswith(b"ckilncache._directory\n_unpack\n")
+
+
+def test_a_directory_past_the_limit_is_returned_but_not_cached(tmp_path, capfd):
+    ((folder := Directory()) / ("a/" * 129)).mkdir(parents=True)
+    cache = open_cache(tmp_path)
+    assert cache.get_or_create("key", lambda: folder) is folder and cache.get("key") is None
+    assert "over 128 levels deep" in capfd.readouterr().err
+
+
 def test_a_link_to_elsewhere_is_not_stored(tmp_path):
     (folder := Directory()).path.joinpath("link").symlink_to(__file__)
     assert open_cache(tmp_path).put("key", folder) is folder
@@ -93,7 +140,7 @@ def test_the_folder_of_a_killed_process_is_removed_and_that_of_a_live_one_is_not
     assert len(os.listdir(scratch)) == 2
     for path in scratch.iterdir():
         os.utime(path, (0, 0))
-    run("kilncache.Directory()")
+    run("cache = kilncache.DirectoryCache(); cache.put(1, kilncache.Directory())")
     assert os.listdir(scratch) == [live.path.name]
 
 

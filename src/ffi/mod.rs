@@ -15,6 +15,8 @@ mod bytes;
 
 mod value;
 
+mod directory;
+
 mod refs;
 
 mod executor;

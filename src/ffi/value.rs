@@ -21,6 +21,10 @@ impl kiln_sink {
         Self { buffer, state: Ok(()) }
     }
 
+    pub(super) fn write(&mut self, append: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<kiln_status> {
+        append(&mut self.buffer).inspect_err(|error| self.state = Err(error.clone())).map(|()| KILN_OK)
+    }
+
     pub(super) fn finish(self) -> Result<Vec<u8>> {
         self.state.map(|()| self.buffer)
     }
@@ -56,8 +60,18 @@ pub struct kiln_value_type {
     >,
     /// Called once, after the last `destroy`.
     pub free_context: Option<unsafe extern "C" fn(context: *mut c_void)>,
+    /// For values that can stop working while they are in memory. It is asked on each hit there, which makes hits
+    /// slower. After true, the value leaves memory and the lookup goes on to the stores.
+    pub has_perished: Option<unsafe extern "C" fn(context: *mut c_void, value: *const c_void) -> bool>,
+    /// Asked once for each value, after `weigh`. Hits on a value that cannot perish stay fast. NULL: with `has_perished`,
+    /// every value can.
+    pub can_perish: Option<unsafe extern "C" fn(context: *mut c_void, value: *const c_void) -> bool>,
 }
-growable!(kiln_value_type, least_size = 64, [context, destroy, weigh, serialize, deserialize, equal, free_context]);
+growable!(
+    kiln_value_type,
+    least_size = 64,
+    [context, destroy, weigh, serialize, deserialize, equal, free_context, has_perished, can_perish]
+);
 
 /// Owns the context of a `kiln_value_type`.
 pub struct HostType {
@@ -135,6 +149,18 @@ impl ValueType<HostValue> for Arc<HostType> {
         call_host("equal", || unsafe { equal(self.callbacks.context, cached.pointer, fresh.pointer, &raw mut same) })?;
         Ok(same)
     }
+
+    fn can_perish(&self, value: &HostValue) -> bool {
+        let kiln_value_type { context, has_perished, can_perish, .. } = self.callbacks;
+        // SAFETY: the host's callback, with the host's context and a live value.
+        has_perished.is_some() && can_perish.is_none_or(|can_perish| unsafe { can_perish(context, value.pointer) })
+    }
+
+    fn has_perished(&self, value: &HostValue) -> bool {
+        let kiln_value_type { context, has_perished, .. } = self.callbacks;
+        // SAFETY: the host's callback, with the host's context and a live value.
+        has_perished.is_some_and(|has_perished| unsafe { has_perished(context, value.pointer) })
+    }
 }
 
 /// One hand-over of a value.
@@ -180,7 +206,6 @@ pub unsafe extern "C" fn kiln_sink_write(sink: *mut kiln_sink, data: *const c_vo
         // SAFETY: the header's contract.
         let (sink, data) =
             unsafe { (sink.as_mut().ok_or_else(|| is_null("sink"))?, boundary::bytes(data, size, "data")) };
-        data.and_then(|data| append(&mut sink.buffer, data)).inspect_err(|error| sink.state = Err(error.clone()))?;
-        Ok(KILN_OK)
+        sink.write(|buffer| append(buffer, data?))
     })
 }

@@ -124,6 +124,8 @@ class Cache(Generic[V]):
         executor: A pool of threads for that work. By default the cache starts threads, once it has work for them.
     """
 
+    _hooks_type = Hooks
+
     def __init__(
         self,
         name: str = "",
@@ -155,7 +157,7 @@ class Cache(Generic[V]):
             duration("min_store_time", min_store_time, per_second=10**9),
             queued_bytes,
             count("max_threads", max_threads, default=0, least=1),
-            Hooks(serialize=serialize, deserialize=deserialize, weigh=weigh, equal=equal, spawn=spawn),
+            self._hooks_type(serialize=serialize, deserialize=deserialize, weigh=weigh, equal=equal, spawn=spawn),
         )
         if queued_bytes:
             _flushed_at_exit.add(self._handle)

@@ -4,6 +4,10 @@ import _thread
 from collections.abc import Callable
 from typing import Any
 
+from .. import _native
+from .directory import Directory
+from .parts import parts
+
 
 class Hooks:
     """The user's hooks, and for those left out, what suits `bytes`."""
@@ -32,6 +36,10 @@ class Hooks:
 
     def weigh(self, value: object) -> int:
         return len(value) if type(value) is bytes else 0
+
+    def directories_in(self, value: object) -> list[_native.Directory]:
+        """A hit checks that these still have their files. It is only asked while the process has a directory."""
+        return [part._handle for part in parts(value) if isinstance(part, Directory)]
 
     def equal(self, a: object, b: object) -> bool:
         if self._serializes:

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import collections
-import dataclasses
 import functools
 import inspect
 import io
 import types
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from .. import _native
 from .._cache.cache import Cache
+from .._cache.parts import parts
 from .._keys.names import derives
 from .closures import Identity
 from .reach import Follower
@@ -20,8 +19,6 @@ from .reach import Follower
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
-
-_PLAIN = (int, float, str, bytes)
 
 
 class CachedFunction(_native.CachedFunction, Generic[P, R]):
@@ -64,7 +61,7 @@ class CachedFunction(_native.CachedFunction, Generic[P, R]):
         return self._identity.key(bound.arguments)
 
     def _reusable(self, result: R) -> R:
-        for part in _parts(result):
+        for part in parts(result):
             if _is_one_shot(part):
                 if isinstance(part, Coroutine):
                     part.close()  # Or Python would warn that it was never awaited.
@@ -86,25 +83,6 @@ class CachedFunction(_native.CachedFunction, Generic[P, R]):
     def __reduce__(self) -> str:
         """Pickles and copies by name, as a function does."""
         return self.__qualname__
-
-
-def _parts(result: object) -> Iterator[object]:
-    """The result, and what its containers and dataclasses hold at any depth."""
-    seen, pending = {id(result): result}, [result]
-    while pending:
-        yield (part := pending.pop())
-        inside: Iterable[object] = ()
-        if isinstance(part, dict):
-            inside = part.values()
-        elif isinstance(part, tuple | list | set | frozenset | collections.deque):
-            inside = part
-        elif isinstance(part, types.SimpleNamespace):
-            inside = vars(part).values()
-        elif dataclasses.is_dataclass(type(part)):
-            inside = (getattr(part, field.name, None) for field in dataclasses.fields(part))  # type: ignore[arg-type]
-        new = {id(each): each for each in tuple(inside) if type(each) not in _PLAIN and id(each) not in seen}
-        seen |= new
-        pending += new.values()
 
 
 def _is_one_shot(value: object) -> bool:

@@ -2,6 +2,9 @@
 
 #pragma once
 
+#include <algorithm>
+
+#include "cache/directory.hpp"
 #include "held.hpp"
 
 namespace kiln::python {
@@ -17,6 +20,9 @@ struct Values {
     type.serialize = on_serialize;
     type.deserialize = on_deserialize;
     type.equal = on_equal;
+    type.can_perish = [](void*, const void* value) { return !Held::directories(value).empty(); };
+    type.has_perished = on_has_perished;
+    holds_directories_ = nb::hasattr(hooks, "directory_parent");
     return type;
   }
 
@@ -30,6 +36,7 @@ struct Values {
   static uint64_t on_weigh(void* context, const void* value) {
     uint64_t weight = 0;
     Call::back(Call::Errors::kUnraisable, [&] {
+      if (Directory::any_exists()) note_directories(context, value);
       const uint64_t result = PyLong_AsUnsignedLongLong(invoke(hook(context, "weigh"), Held::object(value)).ptr());
       if (PyErr_Occurred() != nullptr) throw nb::python_error();
       weight = result;
@@ -38,14 +45,19 @@ struct Values {
   }
 
   static kiln_status on_serialize(void* context, const void* value, kiln_sink* sink) {
-    return Call::back(Call::Errors::kToLibrary,
-                      [&] { write(sink, invoke(hook(context, "serialize"), Held::object(value))); });
+    return Call::back(Call::Errors::kToLibrary, [&] {
+      const nb::object data = invoke(hook(context, "serialize"), Held::object(value));
+      nb::isinstance<Directory>(data) ? nb::cast<Directory&>(data).write_to(sink) : write(sink, data);
+    });
   }
 
   static kiln_status on_deserialize(void* context, const void* data, size_t size, void** value) {
     return Call::back(Call::Errors::kToLibrary, [&] {
-      const nb::object bytes = bytes_of(data, size);
-      *value = static_cast<Values*>(context)->held.hold(invoke(hook(context, "deserialize"), bytes));
+      auto& values = *static_cast<Values*>(context);
+      const nb::object stored = values.holds_directories_
+                                    ? nb::cast(Directory::unpack(invoke(hook(context, "directory_parent")), data, size))
+                                    : bytes_of(data, size);
+      *value = values.held.hold(invoke(hook(context, "deserialize"), stored));
     });
   }
 
@@ -57,6 +69,24 @@ struct Values {
       *same = truth == 1;
     });
   }
+
+  static void note_directories(void* context, const void* value) {
+    const nb::object handles = invoke(hook(context, "directories_in"), Held::object(value));
+    for (const nb::handle handle : handles) {
+      const auto& directory = nb::cast<const Directory&>(handle);
+      static_cast<void>(directory.weigh());  // That is when it notes its files.
+      Held::directories(value).push_back(directory.share());
+    }
+  }
+
+  static bool on_has_perished(void* /*context*/, const void* value) {
+    const auto& directories = Held::directories(value);
+    return std::any_of(directories.begin(), directories.end(), [](const auto& directory) {
+      return kiln_directory_type()->has_perished(nullptr, directory.lock().get());
+    });
+  }
+
+  bool holds_directories_ = false;
 };
 
 }  // namespace kiln::python
