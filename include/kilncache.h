@@ -93,8 +93,11 @@
 // The ticket belongs to no thread until one adopts it.
 #define KILN_REQUEST_DETACHED 16u
 
-// For `kiln_cache_get` only: look in memory alone, never block, and do not count a miss.
+// For `kiln_cache_get` only: look in memory alone, wait for nobody, and do not count a miss.
 #define KILN_REQUEST_PROBE 32u
+
+// Check files, variables and programs when an entry is loaded, and not again on each hit in memory.
+#define KILN_REQUEST_CHECK_ON_LOAD 64u
 
 // The store is never written, claimed or waited on.
 #define KILN_STORE_READ_ONLY 1u
@@ -138,6 +141,9 @@
 
 // No miss: in verify mode, the fresh value differs from the cached one.
 #define KILN_REASON_MISMATCH 9u
+
+// The key has entries, but a dependency or a guard of each does not hold, or the request's `load` declined it.
+#define KILN_REASON_DEPENDENCY_CHANGED 10u
 
 // For people. The wording may change.
 #define KILN_FORMAT_TEXT 0u
@@ -224,6 +230,9 @@ typedef struct kiln_value_type {
   // For values that can stop working while they are in memory. It is asked on each hit there, which makes hits
   // slower. After true, the value leaves memory and the lookup goes on to the stores.
   bool (*has_perished)(void *context, const void *value);
+  // Asked once for each value, after `weigh`. Hits on a value that cannot perish stay fast. NULL: with `has_perished`,
+  // every value can.
+  bool (*can_perish)(void *context, const void *value);
 } kiln_value_type;
 
 // Keeps a value alive through eviction, clear and `kiln_cache_free`, until `kiln_ref_release`.
@@ -287,12 +296,22 @@ typedef struct kiln_request {
   // Polled on the calling thread at least every 100 ms while it waits for others or for a store. True ends
   // the call with `KILN_CANCELLED`; a put keeps its value, and only gives up storing it.
   bool (*cancelled)(void *context);
-  // Passed to `cancelled`.
+  // Passed to `cancelled`, `load` and `guard`.
   void *context;
   // Owners of this cache, which are part of the key, in order. Such an entry lives in memory only.
   struct kiln_owner *const *owners;
   // The length of `owners`.
   size_t num_owners;
+  // Is shown each value that the call is about to return, unless the call has built it, on the calling thread.
+  // `KILN_OK`: use it. `KILN_MISS`: it is for others, so keep it and try the key's next entry. `KILN_CANCELLED` ends
+  // the call. Any other status: it is broken, so this cache never loads it again, and the next build replaces it.
+  kiln_status (*load)(void *context, const void *value);
+  // Says whether a guard from `kiln_ticket_depends_on_guard` holds, before its entry is fetched. NULL: none does.
+  bool (*guard)(void *context, const void *data, size_t size);
+  // Folders that may lie elsewhere for another caller, such as a checkout. A dependency below one is kept relative to it.
+  const char *const *roots;
+  // The length of `roots`.
+  size_t num_roots;
 } kiln_request;
 
 // Builds a value. On `KILN_OK` the cache takes `*value`; otherwise the callback keeps whatever it made.
@@ -466,7 +485,7 @@ typedef struct kiln_event {
   uint32_t key_kind;
   const void *key;
   size_t key_size;
-  // How the key or the compat differs from the nearest one known, such as `args[1].shape: [8,128] -> [8,256]`; or "".
+  // What changed, such as `args[1].shape: [8,128] -> [8,256]` or `include/tile.h changed`; or "".
   const char *detail;
   // All of that, in one line.
   const char *message;
@@ -719,7 +738,7 @@ kiln_status kiln_cache_erase(struct kiln_cache *cache,
                              const struct kiln_request *request);
 
 // Makes the calling thread the builder, in place of the one that acquired the ticket or last adopted it. This matters
-// only to cycle detection. Borrows the ticket, and does not block.
+// to cycle detection, and to dependencies. Borrows the ticket, and does not block.
 void kiln_ticket_adopt(struct kiln_ticket *ticket);
 
 // Overrides the build time, which is otherwise the ticket's age when it is published. Borrows the ticket, and does not
@@ -740,11 +759,45 @@ void kiln_ticket_fail(struct kiln_ticket *ticket, const char *message);
 // Blocks only to release a claim in a store.
 void kiln_ticket_abandon(struct kiln_ticket *ticket);
 
+// Says that the build read this file. Its entry is then used only where the file has the same content. If the file
+// cannot be read, or changes during the build, the value is returned and not kept.
+//
+// For this call and its like, a NULL ticket is the innermost build on the calling thread, such as that of
+// `kiln_cache_get_or_create`. Any thread may make them. They borrow their arguments, and block only on the file system.
+kiln_status kiln_ticket_depends_on_file(struct kiln_ticket *ticket, const char *path);
+
+// Says that the build looked for this path, and found nothing there. Blocks only on the file system.
+kiln_status kiln_ticket_depends_on_absence(struct kiln_ticket *ticket, const char *path);
+
+// Says that the build listed the names in this folder. Blocks only on the file system.
+kiln_status kiln_ticket_depends_on_listing(struct kiln_ticket *ticket, const char *folder);
+
+// Says that the build reads this environment variable, which may be unset. Its value at this call counts, and the entry
+// holds only a digest of that. Does not block.
+kiln_status kiln_ticket_depends_on_variable(struct kiln_ticket *ticket, const char *name);
+
+// Says that the build ran this program, as found on `PATH`, or did not find it there. Blocks only on the file system.
+kiln_status kiln_ticket_depends_on_program(struct kiln_ticket *ticket, const char *name);
+
+// Says that the build read each file in a compiler's dependency file, as `-MD` writes it. Relative names in it start at
+// `directory`, or if that is NULL at the working directory. Blocks only on the file system.
+kiln_status kiln_ticket_depends_on_depfile(struct kiln_ticket *ticket, const char *path, const char *directory);
+
+// Says that the value is right only under a condition of the host's own, which a request's `guard` judges from a copy of
+// these bytes. Does not block.
+kiln_status kiln_ticket_depends_on_guard(struct kiln_ticket *ticket,
+                                         const void *data,
+                                         size_t size);
+
+// Says that the build makes this file or folder itself, so that nothing at or below it is a dependency. Blocks only on
+// the file system.
+kiln_status kiln_ticket_ignore(struct kiln_ticket *ticket, const char *path);
+
 // Returns `KILN_OK` with a ref in `*out`, which the caller owns, if the value is in memory. Otherwise returns `KILN_MISS`,
 // and runs `job` in the background, unless it can share the lookup of an earlier call. Takes the job's context.
 //
 // With `job` and `out` both NULL this is a prefetch: it loads the key from the stores, counts as no lookup, and returns
-// `KILN_OK`. Does not block, and so does not use the request's `cancelled`.
+// `KILN_OK`. Does not block, and so does not use the request's `cancelled`. It refuses `load` and `guard`.
 kiln_status kiln_cache_get_or_start(struct kiln_cache *cache,
                                     const void *key,
                                     size_t key_size,

@@ -31,7 +31,8 @@ struct Request {
   std::function<bool()> cancelled{};
   /// Part of the key, in order. The entry lives in memory only, and goes as soon as any of them does.
   Owners owners{};
-  /// Folders that may lie elsewhere for another caller, such as a checkout. A dependency below one is kept relative to it.
+  /// Folders that may lie elsewhere for another caller, such as a checkout. A dependency below one is kept relative to
+  /// it.
   std::vector<std::string> roots{};
   /// Says whether a guard from Build::depends_on_guard holds. If this is empty or throws, it does not.
   std::function<bool(std::string_view guard)> guard{};

@@ -92,15 +92,14 @@ class Ticket : public Build {
       return Ref<V>::failure(KILN_INVALID_ARGUMENT, detail::kNullValue);
     }
     kiln_ticket* const raw = take();
-    return Ref<V>::from_call([&](kiln_ref* out) {
-      return detail::check(kiln_ticket_publish(raw, detail::hand_over(value, raw), out));
-    });
+    return Ref<V>::from_call(
+        [&](kiln_ref* out) { return detail::check(kiln_ticket_publish(raw, detail::hand_over(value, raw), out)); });
   }
   Ref<V> publish(std::remove_cv_t<V> value) { return publish(std::make_unique<V>(std::move(value))); }
 
   /// Ends the ticket with the outcome of `builder()`, which returns a V or a std::unique_ptr<V>, and may take a
-  /// `kiln::Build&`. A null pointer is KILN_BUILD_FAILED. An exception fails the ticket and passes through unchanged; an Error with KILN_CANCELLED
-  /// abandons it instead.
+  /// `kiln::Build&`. A null pointer is KILN_BUILD_FAILED. An exception fails the ticket and passes through unchanged;
+  /// an Error with KILN_CANCELLED abandons it instead.
   template <class Builder>
   Ref<V> build(Builder&& builder) {
     kiln_set_last_error("");
@@ -128,7 +127,8 @@ class Ticket : public Build {
     }
   }
 
-  /// Makes the calling thread the builder, for cycle detection and dependencies. Call it after moving a ticket to another thread.
+  /// Makes the calling thread the builder, for cycle detection and dependencies. Call it after moving a ticket to
+  /// another thread.
   void adopt() noexcept {
     if (is_open()) {
       kiln_ticket_adopt(ticket());

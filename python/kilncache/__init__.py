@@ -2,13 +2,14 @@
 
 from . import _native
 from ._adapters.adapter import UnsupportedError
-from ._cache.cache import Cache, Ticket
+from ._cache.cache import Cache
 from ._cache.directory import Directory
 from ._cache.directory_cache import DirectoryCache
 from ._cache.future import Future
 from ._cache.observe import Event, Reason, Stats, StoreStats
 from ._cache.request import Request
 from ._cache.store import HostStore, Store
+from ._cache.ticket import Build, Ticket
 from ._cached.decorator import CachedFunction, cached
 from ._keys.equality import Equality as _Equality
 from ._native import (
@@ -26,6 +27,7 @@ from ._native import (
 from ._native import version as __version__
 
 __all__ = [
+    "Build",
     "BuildError",
     "Cache",
     "CachedFunction",

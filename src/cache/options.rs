@@ -90,9 +90,9 @@ pub trait ValueType<V>: Send + Sync {
         Err(Error::invalid("the value type has no equal"))
     }
 
-    /// Whether a value can be lost while it is in memory, as a temporary folder can. Each hit then takes a lock, and
+    /// Whether this value can be lost while it is in memory, as a temporary folder can. Each hit then takes a lock, and
     /// asks [`Self::has_perished`].
-    fn can_perish(&self) -> bool {
+    fn can_perish(&self, _value: &V) -> bool {
         false
     }
 

@@ -124,7 +124,7 @@ impl<V: Value> Shared<V> {
         dependencies: Option<Dependencies>,
     ) -> Ref<V> {
         let weight = Some(self.value_type.weigh(&value)).filter(|&weight| weight != 0).unwrap_or(facts.weight);
-        let dependencies = dependencies.map(Box::new).or_else(|| self.value_type.can_perish().then(Box::default));
+        let dependencies = dependencies.map(Box::new).or_else(|| self.value_type.can_perish(&value).then(Box::default));
         Ref::new(room, key, value, Facts { weight, ..facts }, dependencies)
     }
 

@@ -22,7 +22,9 @@ class Request:
 
     @property
     def is_probe(self):
-        return self.method == "PING" or (self.method == "HEAD" and not self.query and "authorization" not in self.headers)
+        return self.method == "PING" or (
+            self.method == "HEAD" and not self.query and "authorization" not in self.headers
+        )
 
 
 def read_request(stream):

@@ -4,27 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
-from .._cache.cache import Cache, Ticket
+from .._cache.cache import Cache
 from .._cache.log import warn
 from .._cache.store import Location, Store
+from .._cache.ticket import Name, Ticket
 from .._native import CycleError
 from .adapter import Tally, open_cache
 
 T = TypeVar("T")
-
-_MOST_VARIANTS = 64
-
-_loading: contextvars.ContextVar[Callable[[bytes], None] | None] = contextvars.ContextVar("loading", default=None)
-
-
-def _deserialize(data: bytes) -> bytes:
-    """Loading here lets the cache pass over an entry that fails, and have one process among many rebuild it."""
-    if (load := _loading.get()) is not None:
-        load(data)
-    return data
 
 
 class Entries:
@@ -33,7 +23,7 @@ class Entries:
     cache: Cache[bytes]
 
     def open(self, name: str, compat: str, location: Store | Location | None) -> Cache[bytes]:
-        cache = open_cache(name, compat, location, max_entries=0, serialize=bytes, deserialize=_deserialize)
+        cache = open_cache(name, compat, location, max_entries=0)
         self._tally, self.cache = Tally(name, cache), cache
         return cache
 
@@ -60,59 +50,76 @@ class Entries:
 
 
 class Claim:
-    """The lookups of one compile, and then its turn to build."""
+    """The lookup of one compile, and then its turn to build."""
 
     def __init__(self, cache: Cache[bytes], wait: bool) -> None:
+        self.ticket: Ticket[bytes] | None = None
+        self.has_declined = False
         self._cache, self._wait = cache, wait
         self._key: object = None
         self._was_found = False
-        self._ticket: Ticket[bytes] | None = None
 
-    def load(self, key: object, load: Callable[[bytes], T]) -> T | None:
-        """What `load` makes of the entry. None if there is none or `load` raises, and then it is this claim's turn."""
+    def load(
+        self,
+        key: object,
+        load: Callable[[bytes], T | None],
+        *,
+        guard: Callable[[bytes], bool] | None = None,
+        roots: Iterable[Name] = (),
+    ) -> T | None:
+        """What `load` makes of an entry. It gives None for one that is for others, and raises for a broken one.
+
+        Without a result, it is this claim's turn.
+        """
         self.release()
-        self._key, self._was_found = key, False
-        loaded: list[T] = []
-        token = _loading.set(lambda data: loaded.append(load(data)))
+        self._key, self._was_found, self.has_declined = key, False, False
+        loaded: T | None = None
+
+        def is_mine(data: bytes) -> bool:
+            nonlocal loaded
+            loaded = load(data)
+            self.has_declined |= loaded is None
+            return loaded is not None
+
         try:
-            ticket = self._cache.acquire(key, wait_for_peers=self._wait)
+            ticket = self._cache.acquire(key, load=is_mine, guard=guard, roots=roots, wait_for_peers=self._wait)
         except CycleError:  # The compile has come to need itself.
             return None
-        finally:
-            _loading.reset(token)
-        if not ticket.hit:
-            self._ticket = ticket
-            return None
-        self._was_found = True
-        if not loaded:  # Bytes from another thread did not pass through `_deserialize` on this one.
-            with contextlib.suppress(Exception):
-                loaded.append(load(ticket.value))
-        return loaded[-1] if loaded else None
+        self._was_found, self.ticket = ticket.hit, None if ticket.hit else ticket
+        return loaded if ticket.hit else None
 
-    def variants(self, key: dict[str, Any], load: Callable[[bytes], T]) -> Iterator[T]:
-        """The entries of a key that has several. If the caller takes none, it is this claim's turn to add one."""
-        for number in range(_MOST_VARIANTS):
-            if (loaded := self.load(key | {"variant": number}, load)) is None:
-                return
-            yield loaded
-
-    def publish(self, save: Callable[[], bytes | None]) -> None:
+    def publish(self, save: Callable[[], bytes | None], guard: bytes = b"") -> None:
         """Stores what was built for the last key, also after `release`. It replaces an entry that was of no use."""
         try:
-            data = None if self._key is None else save()
+            if self._key is None or (data := save()) is None:
+                return
+            if guard and (ticket := self.ticket or self._take_turn_again(guard)) is not None:
+                ticket.depends_on_guard(guard)
+                ticket.publish(data)
+            elif self.ticket is not None:
+                self.ticket.publish(data)
+            elif not guard:
+                self._cache.put(self._key, data, refresh=self._was_found)
         except Exception as error:
             warn(f"a compile's result is not stored: {type(error).__name__}: {error}")
-            return
-        if data is not None and self._ticket is not None:
-            self._ticket.publish(data)
-        elif data is not None:
-            self._cache.put(self._key, data, refresh=self._was_found)
-        self.release()
+        finally:
+            self.release()
+
+    def _take_turn_again(self, guard: bytes) -> Ticket[bytes] | None:
+        """Only a ticket takes a guard. None if a peer has stored the same meanwhile."""
+        ticket = self._cache.acquire(
+            self._key,
+            guard=guard.__eq__,
+            load=lambda _: not self.has_declined,
+            refresh=self._was_found,
+            wait_for_peers=False,
+        )
+        return None if ticket.hit else ticket
 
     def release(self) -> None:
-        if (ticket := self._ticket) is not None:
-            self._ticket = None
-            ticket.__exit__(None, None, None)
+        if (ticket := self.ticket) is not None:
+            self.ticket = None
+            ticket.abandon()
 
 
 @contextlib.contextmanager

@@ -36,8 +36,7 @@ class Places:
     def __init__(self, framework: str, folders: Mapping[str, str | Path] = {}) -> None:
         site = Path(str(sys.modules[framework].__file__)).parents[1]
         named = {"<python>": sys.base_prefix, "<environment>": sys.prefix, "<packages>": site, **folders}
-        self._folders = {name: os.path.abspath(folder) for name, folder in named.items()}
-        self._names = {folder: name for name, folder in reversed(self._folders.items())}
+        self._names = {os.path.abspath(folder): name for name, folder in reversed(named.items())}
         longest_first = sorted(self._names, key=len, reverse=True)
         self._pattern = re.compile(
             rf"(?:^|(?<=[\s'\"=,:])|(?<=-[IL]))({'|'.join(map(re.escape, longest_first))})(?![^/\s'\",:])"
@@ -45,10 +44,6 @@ class Places:
 
     def portable(self, text: str) -> str:
         return self._pattern.sub(lambda found: self._names[found[1]], text)
-
-    def local(self, path: str) -> str:
-        name, slash, rest = path.partition("/")
-        return self._folders.get(name, name) + slash + rest
 
 
 def write(content: bytes, path: str | Path) -> str:

@@ -1,4 +1,4 @@
-"""The cache and its tickets."""
+"""The cache."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import json
 import time
 import weakref
 from collections.abc import Callable, Iterable
-from types import TracebackType
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
 
 from .. import _native
@@ -17,6 +16,7 @@ from .log import warn
 from .observe import Event, Reason, Stats, StoreStats
 from .request import Request, settings
 from .store import HostStore, Location, Store
+from .ticket import Ticket
 from .units import UNLIMITED, choice, count, duration, flag, size
 
 if TYPE_CHECKING:
@@ -35,72 +35,6 @@ _TEXT, _JSON, _PROMETHEUS = range(3)
 
 _SECONDS_AT_EXIT = 60
 _ABSENT = object()
-
-
-class Ticket(Generic[V]):
-    """The outcome of `Cache.acquire`: a hit, or the duty to build the key.
-
-    Use it in a `with` block. An exception fails the build, and leaving without `publish` abandons it. Either way one
-    waiter takes over.
-    """
-
-    def __init__(self, duty: _native.Ticket | None, value: V) -> None:
-        self._duty = duty
-        self._value = value
-        self._has_value = duty is None
-
-    @property
-    def hit(self) -> bool:
-        """Whether the value was there, so that there is nothing to build."""
-        return self._duty is None
-
-    @property
-    def value(self) -> V:
-        """The value, after a hit or `publish`."""
-        if not self._has_value:
-            raise RuntimeError("this ticket has no value: it missed, and nothing was published")
-        return self._value
-
-    def publish(self, value: V) -> V:
-        """Caches and stores the value, and wakes the waiters. Returns it, or that of a `put` that came first."""
-        self._value = self._miss().publish(value)
-        self._has_value = True
-        return self._value
-
-    def fail(self, message: str = "") -> None:
-        """Reports a failed build. One waiter tries again; if that fails too, the rest get `BuildError`."""
-        self._miss().fail(message.replace("\0", " ").encode(errors="replace"))
-
-    def abandon(self) -> None:
-        """Ends the build without a verdict. One waiter takes over, and the rest keep waiting."""
-        self._miss().abandon()
-
-    def set_cost(self, seconds: float) -> None:
-        """Overrides the build time, which is otherwise the ticket's age when it is published."""
-        self._miss().set_cost(duration("cost", seconds, per_second=10**9))
-
-    def adopt(self) -> None:
-        """Makes the calling thread the builder. This matters only to the detection of cycles."""
-        self._miss().adopt()
-
-    def __enter__(self) -> Ticket[V]:
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        if self._duty is None:
-            return
-        # Ctrl-C and SystemExit say nothing about the build.
-        if isinstance(error, Exception):
-            self.fail(_describe(error))
-        else:
-            self.abandon()
-
-    def _miss(self) -> _native.Ticket:
-        if self._duty is None:
-            raise RuntimeError("this ticket is a hit: there is nothing to build")
-        return self._duty
 
 
 class Cache(Generic[V]):
@@ -304,10 +238,3 @@ def _text(name: str, value: str) -> str:
     if "\0" in value:
         raise ValueError(f"{name} must not contain a NUL")
     return value
-
-
-def _describe(error: Exception) -> str:
-    try:
-        return f"{type(error).__name__}: {error}"
-    except Exception:  # A broken __str__ must not replace the builder's exception.
-        return type(error).__name__

@@ -6,6 +6,8 @@ import concurrent.futures
 from collections.abc import Callable, Generator
 from typing import Any, Generic, TypeVar
 
+from .ticket import entered
+
 V = TypeVar("V")
 
 
@@ -32,11 +34,14 @@ class Job(Generic[V]):
 
     def create(self) -> V:
         assert self.fn is not None
+        outer = entered.set(())  # The library has this build's ticket.
         try:
             return self.fn()
         except BaseException as error:
             self._raised = error
             raise
+        finally:
+            entered.reset(outer)
 
     def succeed(self, value: V) -> None:
         self.future.set_result(value)

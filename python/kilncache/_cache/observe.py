@@ -17,6 +17,7 @@ class Reason(enum.IntEnum):
     IN_FLIGHT = 7
     BYPASSED = 8
     MISMATCH = 9
+    DEPENDENCY_CHANGED = 10
 
 
 @dataclass(frozen=True)

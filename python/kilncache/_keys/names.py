@@ -14,7 +14,14 @@ from typing import Any
 _STANDARD_LIBRARY = os.path.realpath(sysconfig.get_path("stdlib"))
 _INERT = {"_thread": "LockType RLock", "logging": "Logger", "threading": "Barrier Condition Event Semaphore"}
 # For `stored_name`, where dropping the folder is not enough.
-_OLD = {"jax._adapter": "jax", "torch._adapter": "_inductor", "torch._forward": "torch", "torch._state": "_torch_state"}
+_OLD = {
+    "_cache.directory_cache": "_directory",
+    "_cache.ticket": "_cache",
+    "jax._adapter": "jax",
+    "torch._adapter": "_inductor",
+    "torch._forward": "torch",
+    "torch._state": "_torch_state",
+}
 
 # The objects that have been keyed under each name, in order, and whether their module had them then.
 _bearers: dict[str, list[tuple[Callable[[], object], bool]]] = {}

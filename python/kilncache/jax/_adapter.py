@@ -21,7 +21,7 @@ from .._cache.cache import Cache
 from .._cache.log import warn
 from .._cache.store import Store
 from .._native import compat_cpu
-from ._compilation import Compilation, Loaded, current, deserialize
+from ._compilation import Compilation, Loaded, current
 from ._peek import Peeker
 from ._preload import Preloader, Request
 
@@ -247,9 +247,7 @@ def enable(
             location = Store(location, max_bytes=None if budget < 0 else max(budget, 1))
         # JAX's key covers jaxlib, the backend and XLA's flags.
         compat = f"jax {jax.__version__} {compat_cpu()}"
-        cache = open_cache(
-            "jax", compat, location, max_entries=_ENTRIES_IN_MEMORY, serialize=bytes, deserialize=deserialize
-        )
+        cache = open_cache("jax", compat, location, max_entries=_ENTRIES_IN_MEMORY)
         peeker, preloader = Peeker(compat, location), Preloader(compat, location, _load_guess)
         settings = _Settings(cache, peeker, preloader, Tally("jax", cache), multiprocess_wait)
 

@@ -8,7 +8,8 @@ import hashlib
 from collections.abc import Callable
 from typing import Any
 
-from .._cache.cache import Cache, Ticket
+from .._cache.cache import Cache
+from .._cache.ticket import Ticket
 
 #: JAX's executable and its compile time, or two Nones.
 Loaded = tuple[Any, Any]
@@ -32,10 +33,7 @@ class Compilation:
         self._exits = contextlib.ExitStack()
         self._parts: dict[str, str] = {}
         self._parts_by_digest: dict[str, dict[str, str]] = {}
-        self._load: Callable[[bytes], Loaded] | None = None
         self._found: bytes | None = None
-        self._loaded: Loaded | None = None
-        self._error: Exception | None = None
 
     def note_part(self, name: str, so_far: Any, add_part: Callable[[Any], object]) -> None:
         """JAX has added a part to a key. The first is the program, which is too dear to hash again."""
@@ -62,41 +60,32 @@ class Compilation:
 
         A load may fail for this process alone, so nothing is removed: the rebuild replaces the entry, if it succeeds.
         """
-        self._load = load
-        try:
-            ticket = self._acquire(key)
-            # Bytes from memory or from another thread did not pass through `deserialize` in this call.
-            if ticket.hit and self._loaded is None and not self.accepts(ticket.value):
-                ticket = self._acquire(key, refresh=True)
-            elif not ticket.hit and self._error is None and (data := older()) is not None and self.accepts(data):
-                self._cache.put(key, data)
-                ticket = Ticket(None, data)
-            if self._error is not None:
-                raise self._error
-            if ticket.hit and self._loaded is not None:
-                return self._loaded
-            self.ticket = ticket
-            return None, None
-        finally:
-            self._load = self._loaded = self._error = None
+        loaded: Loaded = None, None
+        errors: list[Exception] = []
 
-    def _acquire(self, key: object, *, refresh: bool = False) -> Ticket[bytes]:
-        return self._exits.enter_context(self._cache.acquire(key, refresh=refresh, wait_for_peers=self._wait_for_peers))
+        def works(data: bytes) -> bool:
+            nonlocal loaded
+            self._found = data
+            try:
+                loaded = load(data)
+            except Exception as error:  # JAX only warns, unless it was told to raise.
+                errors.append(error)
+            finally:
+                self._found = None
+            return loaded[0] is not None
 
-    def accepts(self, data: bytes) -> bool:
-        """Has JAX load the bytes, if it has asked for an executable. False if that failed."""
-        if self._load is None:
+        def insist(data: bytes) -> bool:
+            if not works(data):
+                raise ValueError("JAX could not load the executable")
             return True
-        self._found = data
-        try:
-            loaded = self._load(data)
-        except Exception as error:  # JAX only warns, unless it was told to raise. The cache would swallow this.
-            self._error = error
-            return False
-        finally:
-            self._found = None
-        self._loaded = None if loaded[0] is None else loaded
-        return self._loaded is not None
+
+        ticket = self._exits.enter_context(self._cache.acquire(key, load=insist, wait_for_peers=self._wait_for_peers))
+        if not ticket.hit and not errors and (data := older()) is not None and works(data):
+            self._cache.put(key, data)
+        if errors:
+            raise errors[0]
+        self.ticket = ticket if loaded[0] is None else None
+        return loaded
 
     def get(self, jax_key: str) -> bytes | None:
         # Profile-guided compiles also ask whether a key is there, with no intent to build it.
@@ -112,11 +101,3 @@ class Compilation:
 
 
 current: contextvars.ContextVar[Compilation | None] = contextvars.ContextVar("compilation", default=None)
-
-
-def deserialize(data: bytes) -> bytes:
-    """Loading here lets the cache pass over an entry that fails, and have one process among many rebuild it."""
-    compilation = current.get()
-    if compilation is not None and not compilation.accepts(data):
-        raise ValueError("JAX could not load the executable")
-    return data

@@ -1,10 +1,9 @@
-"""`torch.utils.cpp_extension.load`. An entry has the library, and the digests of the headers that went into it."""
+"""`torch.utils.cpp_extension.load`. An entry is the library, and depends on the headers that went into it."""
 
 from __future__ import annotations
 
 import contextvars
 import importlib
-import json
 import os
 import subprocess
 from pathlib import Path
@@ -14,7 +13,6 @@ from .._adapters import libraries
 from .._adapters.adapter import Call, Seam, replace
 from .._adapters.claims import Entries, assigned
 from .._adapters.libraries import Places, compiler_version, digest_of
-from .._cache.archive import File, pack, unpack
 from .._keys.walker import digest
 
 SEAMS = {
@@ -61,23 +59,14 @@ def _build(entries: Entries, request: dict[str, Any], call: Call, compiler: str)
         "compiler": compiler_version(compiler),
     }
 
-    def is_here(path: str, expected: str) -> bool:
-        return os.path.isfile(local := places.local(path)) and digest_of(local) == expected
-
-    def load(data: bytes) -> bool:
-        files = unpack(data)
-        fits = all(is_here(*each) for each in json.loads(files["inputs"].content).items())
-        return fits and bool(libraries.install(files["library"].content, library))
-
-    def save() -> bytes:
-        inputs = {places.portable(path): digest_of(path) for path in _inputs(folder)}
-        return pack({"library": File(library.read_bytes()), "inputs": File(json.dumps(inputs).encode())})
-
     with entries.claim() as claim:
-        if not any(claim.variants(key, load)):
+        if claim.load(key, lambda data: libraries.install(data, library), roots=[folder, *folders]) is None:
             library.unlink(missing_ok=True)  # Ninja would take one from the store for its own.
             call.proceed()
-            claim.publish(save)
+            if claim.ticket is not None:
+                for path in _inputs(folder):
+                    claim.ticket.depends_on_file(path)
+                claim.publish(library.read_bytes)
 
 
 def install(entries: Entries) -> None:

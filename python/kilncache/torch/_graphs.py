@@ -6,10 +6,11 @@ import contextlib
 import contextvars
 import functools
 import importlib
+import itertools
 import os
 import pickle
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from .._adapters.adapter import Call, Seam, replace
@@ -17,7 +18,9 @@ from .._adapters.claims import Claim, Entries, assigned
 
 SEAMS = {
     "torch._inductor.codecache:GuardedCache.iterate_over_candidates": Seam("cls local remote_cache key", ""),
-    "torch._inductor.codecache:GuardedCache.find_guarded_entry": Seam(calls="iterate_over_candidates"),
+    "torch._inductor.codecache:GuardedCache.find_guarded_entry": Seam(
+        "cls key local remote_cache evaluate_guards hints", calls="iterate_over_candidates"
+    ),
     "torch._inductor.codecache:FxGraphCache._write_to_local_cache": Seam("key content", ""),
     "torch._inductor.codecache:FxGraphCache._save_graph": Seam(calls="_write_to_local_cache"),
     "torch._inductor.compile_fx:compile_fx_inner": Seam(calls="_compile_fx_inner"),
@@ -96,31 +99,54 @@ class _Level:
         self._current: contextvars.ContextVar[_Compile | None] = contextvars.ContextVar(name, default=None)
         # By torch's key, the last lookup. A training graph is saved only once its backward pass has been compiled.
         self._claims: dict[str, Claim] = {}
-        replace(torchs_class, "iterate_over_candidates", self._candidates)
+        replace(torchs_class, "find_guarded_entry", self._find)
         replace(torchs_class, "_write_to_local_cache", self._write)
 
     def compile(self, call: Call, label: dict[str, object], *, wait: bool) -> Any:
         with self._entries.claim(wait=wait) as claim, assigned(self._current, _Compile(claim, label)):
             return call.proceed()
 
-    def _candidates(self, call: Call) -> Iterator[tuple[Any, bytes, bool]]:
-        if _ranks_talk():  # A rank that hit would leave the others waiting for its word.
-            return
-        yield from call.proceed()
-        if not call.arguments["local"]:
-            return
+    def _find(self, call: Call) -> Any:
+        """torch goes through the candidates as usual, and the store's come after its own."""
+        arguments, torchs_class = call.arguments, call.arguments["cls"]
+
+        def holds(guard: str | None) -> bool:
+            return not guard or bool(arguments["evaluate_guards"](guard, arguments["hints"]))
+
+        def candidates(*args: Any, **kwargs: Any) -> Iterator[tuple[Any, bytes, bool]]:
+            if _ranks_talk():  # A rank that hit would leave the others waiting for its word.
+                return
+            yield from torchs_class.iterate_over_candidates(*args, **kwargs)
+            if arguments["local"] and (found := self._load(arguments["key"], holds)) is not None:
+                yield *found, True
+
+        members = {"iterate_over_candidates": staticmethod(candidates)}
+        return call.proceed_with(cls=type(torchs_class.__name__, (torchs_class,), members))
+
+    def _load(self, torchs_key: str, holds: Callable[[str | None], bool]) -> tuple[Any, bytes] | None:
+        def load(content: bytes) -> tuple[Any, bytes] | None:
+            graph = pickle.loads(content)
+            return (graph, content) if holds(graph.guards_expr) else None
+
         # A hit of AOTAutograd's looks up Inductor's entry outside any compile.
         with self._entries.claim(wait=False) as brief:
             claim, label = self._current.get() or (brief, {})
-            self._claims[call.arguments["key"]] = claim
-            key = label | {self._name: call.arguments["key"], "machine": _machine()}
-            yield from claim.variants(key, lambda content: (pickle.loads(content), content, True))
+            self._claims[torchs_key] = claim
+            key = label | {self._name: torchs_key, "machine": _machine(), "variant": 0}
+            found = claim.load(key, load, guard=lambda guard: holds(guard.decode()))
+            if found is None and claim.has_declined:
+                # Format 2 has no guards and no manifests: there a key's further entries are numbered from 1.
+                further = (self._entries.cache.get(key | {"variant": number}) for number in itertools.count(1))
+                with contextlib.suppress(Exception):
+                    found = next(filter(None, map(load, itertools.takewhile(bool, further))), None)  # type: ignore[arg-type]
+            return found
 
     def _write(self, call: Call) -> None:
         if (claim := self._claims.pop(call.arguments["key"], None)) is None:
             call.proceed()  # As from `load_cache_artifacts`.
         else:
-            claim.publish(lambda: call.arguments["content"])
+            content = call.arguments["content"]
+            claim.publish(lambda: content, guard=(pickle.loads(content).guards_expr or "").encode())
 
 
 def install(entries: Entries) -> None:

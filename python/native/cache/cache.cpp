@@ -3,9 +3,12 @@
 #include "cache/cache.hpp"
 
 #include <atomic>
+#include <map>
+#include <string_view>
 #include <vector>
 
 #include "cache/background.hpp"
+#include "cache/request.hpp"
 #include "cache/store.hpp"
 #include "cache/values.hpp"
 #include "keys/key.hpp"
@@ -86,51 +89,54 @@ struct Ref : kiln_ref {
   nb::object object() const { return nb::borrow(Held::object(value)); }
 };
 
-// A call that takes a key. `settings` is a kilncache._cache.request.Settings.
-class Lookup : public Call {
+// A call that takes a key.
+class Lookup : public Request {
  public:
   Lookup(Cache& cache, nb::handle object, const nb::tuple& settings)
-      : cache_(cache), request_(parse(settings)), key_(object, cache.values.held, may_be_stored()) {
-    request_.key_kind = key_.kind;
+      : Request(settings),
+        cache_(cache),
+        owners_(owners_in(settings)),
+        key_(object, cache.values.held, may_be_stored()) {
+    raw_.owners = owners_.data();
+    raw_.num_owners = owners_.size();
+    raw_.key_kind = key_.kind;
   }
 
   // Looks in memory without giving up the GIL, which a busy thread would keep for milliseconds.
   bool probe(Ref& ref) {
-    if ((request_.flags & KILN_REQUEST_REFRESH) != 0) return false;
-    kiln_request request = request_;
+    // A `load` is shown each value once.
+    if ((raw_.flags & KILN_REQUEST_REFRESH) != 0 || raw_.load != nullptr) return false;
+    kiln_request request = raw_;
     request.flags |= KILN_REQUEST_PROBE;
     return finish(kiln_cache_get(cache_.handle, key_.data, key_.size, &request, &ref)) == KILN_OK;
   }
 
   template <typename Function, typename... Rest>
   kiln_status run(Function function, Rest... rest) {
-    return without_gil([&] { return function(cache_.handle, key_.data, key_.size, &request_, rest...); });
+    return without_gil([&] { return function(cache_.handle, key_.data, key_.size, &raw_, rest...); });
   }
 
   // For a function that does not block, and so need not give up the GIL.
   template <typename Function, typename... Rest>
   kiln_status run_now(Function function, Rest... rest) {
-    return finish(function(cache_.handle, key_.data, key_.size, &request_, rest...));
+    return finish(function(cache_.handle, key_.data, key_.size, &raw_, rest...));
   }
 
   bool get(Ref& ref) { return probe(ref) || finish(run(kiln_cache_get, &ref)) == KILN_OK; }
 
  private:
-  kiln_request parse(const nb::tuple& settings) {
-    for (const nb::handle owner : nb::borrow<nb::tuple>(settings[2])) owners_.push_back(nb::cast<Owner&>(owner).handle);
-    kiln_request parsed = request(nb::cast<uint32_t>(settings[0]), nb::cast<uint64_t>(settings[1]));
-    parsed.owners = owners_.data();
-    parsed.num_owners = owners_.size();
-    return parsed;
+  static std::vector<kiln_owner*> owners_in(const nb::tuple& settings) {
+    std::vector<kiln_owner*> owners;
+    for (const nb::handle owner : nb::borrow<nb::tuple>(settings[2])) owners.push_back(nb::cast<Owner&>(owner).handle);
+    return owners;
   }
 
   bool may_be_stored() const {
-    return cache_.has_store && owners_.empty() && (request_.flags & KILN_REQUEST_MEMORY_ONLY) == 0;
+    return cache_.has_store && owners_.empty() && (raw_.flags & KILN_REQUEST_MEMORY_ONLY) == 0;
   }
 
   Cache& cache_;
   std::vector<kiln_owner*> owners_;
-  kiln_request request_;
   Key key_;
 };
 
@@ -282,6 +288,24 @@ nb::object publish(Ticket& ticket, nb::handle value) {
   return ref.object();
 }
 
+// None stands for the innermost build on this thread. This keeps the GIL, so that no other thread ends the ticket.
+void tell(nb::handle ticket, const char* kind, const nb::bytes& name, const nb::bytes& directory) {
+  static const std::map<std::string_view, kiln_status (*)(kiln_ticket*, const char*)> by_kind = {
+      {"file", kiln_ticket_depends_on_file},       {"absence", kiln_ticket_depends_on_absence},
+      {"listing", kiln_ticket_depends_on_listing}, {"variable", kiln_ticket_depends_on_variable},
+      {"program", kiln_ticket_depends_on_program}, {"ignore", kiln_ticket_ignore}};
+  const nb::ft_object_guard guard(ticket);
+  kiln_ticket* const handle = ticket.is_none() ? nullptr : still_open(nb::cast<Ticket&>(ticket)).handle;
+  if (kind == std::string_view("guard")) {
+    check(kiln_ticket_depends_on_guard(handle, name.c_str(), name.size()));
+  } else if (kind == std::string_view("depfile")) {
+    const char* const start = c_string(directory);
+    check(kiln_ticket_depends_on_depfile(handle, start != nullptr ? c_string(name) : nullptr, start));
+  } else {
+    check(by_kind.at(kind)(handle, c_string(name)));
+  }
+}
+
 void fail(Ticket& ticket, const nb::bytes& message) {
   kiln_ticket* handle = ticket.take();
   if (handle == nullptr) return;
@@ -317,12 +341,16 @@ void bind_cache(nb::module_& module) {
   nb::class_<Ticket>(module, "Ticket", collectable<Ticket>())
       .def("publish", publish, any, nb::lock_self())
       .def("fail", fail, nb::lock_self())
+      .def(
+          "is_open", [](const Ticket& ticket) { return ticket.handle != nullptr; }, nb::lock_self())
       .def("abandon", &Ticket::close, nb::lock_self())
       .def(
           "adopt", [](Ticket& ticket) { kiln_ticket_adopt(still_open(ticket).handle); }, nb::lock_self())
       .def(
           "set_cost", [](Ticket& ticket, uint64_t ns) { kiln_ticket_set_cost(still_open(ticket).handle, ns); },
           nb::lock_self());
+
+  module.def("tell", tell, any, nb::arg(), nb::arg(), nb::arg());
 
   nb::class_<Task>(module, "Task").def("__call__", &Task::run, nb::lock_self());
 

@@ -101,7 +101,11 @@ class WeakrefLruCache::Lookup {
 
  private:
   kiln_request make_request(Call& call, uint32_t flags) const {
-    return {sizeof(kiln_request), flags, KILN_KEY_HOST, 0, Call::interrupted, &call, object_.owner->handle(), 1};
+    kiln_request request = call.request(flags, 0);
+    request.key_kind = KILN_KEY_HOST;
+    request.owners = object_.owner->handle();
+    request.num_owners = 1;
+    return request;
   }
 
   kiln_cache* cache_;
