@@ -31,35 +31,29 @@ bool has_unknown_parts(const Struct& given) {
                      [](char byte) { return byte != 0; });
 }
 
-// The executable that one request loads. The cache's `deserialize` does the loading, so that an entry which does not
-// load is passed over, and replaced by one process among many.
-class Load {
+// The executable that one request has loaded, until the client takes it.
+class Loaded {
  public:
-  Load(const Inner& inner, PJRT_Client* client)
-      : inner_(inner), client_(client), outer_(std::exchange(current, this)) {}
-  Load(const Load&) = delete;
-  Load& operator=(const Load&) = delete;
-  ~Load() {
-    current = outer_;
-    discard();
-  }
+  Loaded(const Inner& inner, PJRT_Client* client) : inner_(inner), client_(client) {}
+  Loaded(const Loaded&) = delete;
+  Loaded& operator=(const Loaded&) = delete;
+  ~Loaded() { discard(); }
 
-  /// Returns why it failed.
-  std::optional<Inner::Failure> from(std::string_view bytes) {
+  /// Throws if the plugin cannot load them.
+  void from(std::string_view bytes) {
     discard();
     Padded<PJRT_Executable_DeserializeAndLoad_Args> args;
     args.client = client_;
     args.serialized_executable = bytes.data();
     args.serialized_executable_size = bytes.size();
-    auto failure = inner_.call(&PJRT_Api::PJRT_Executable_DeserializeAndLoad, args);
-    executable_ = failure ? nullptr : args.loaded_executable;
-    return failure;
+    if (const auto failure = inner_.call(&PJRT_Api::PJRT_Executable_DeserializeAndLoad, args)) {
+      throw std::runtime_error(failure->message);
+    }
+    executable_ = args.loaded_executable;
   }
 
   [[nodiscard]] const PJRT_LoadedExecutable* executable() const { return executable_; }
   PJRT_LoadedExecutable* release() { return std::exchange(executable_, nullptr); }
-
-  static inline thread_local Load* current = nullptr;
 
  private:
   void discard() {
@@ -70,7 +64,6 @@ class Load {
 
   const Inner& inner_;
   PJRT_Client* client_;
-  Load* outer_;
   PJRT_LoadedExecutable* executable_ = nullptr;
 };
 
@@ -88,7 +81,6 @@ Cache<const Serialized> make_cache(const Inner& inner) {
     return sink.write(value.bytes);
   };
   hooks.deserialize = [](std::string_view bytes) {
-    if (const auto failure = Load::current->from(bytes)) throw std::runtime_error(failure->message);
     return std::make_unique<Serialized>(Serialized{std::string(bytes), {}});
   };
   Cache<const Serialized> cache(options, hooks);
@@ -107,9 +99,7 @@ Compiler::Compiler(const Inner& inner, Originals& originals)
 
 PJRT_Error* Compiler::compile(const Client* client, PJRT_Client_Compile_Args& args) {
   const char* const reason = obstacle(client, args);
-  PJRT_Error* const error = reason != nullptr ? pass_through(reason, args) : load_or_compile(*client, args);
-  detail::contain([&] { tally_.update(cache_.handle(), reason != nullptr); });
-  return error;
+  return reason != nullptr ? pass_through(reason, args) : load_or_compile(*client, args);
 }
 
 const char* Compiler::obstacle(const Client* client, const PJRT_Client_Compile_Args& args) const {
@@ -140,12 +130,16 @@ PJRT_Error* Compiler::load_or_compile(const Client& client, PJRT_Client_Compile_
   add_compile_options(key, "options", options_of(args));
   client.add_to(key);
 
-  Load load(inner_, args.client);
-  Acquired<const Serialized> found = cache_.acquire(key, {client.spans_processes() ? KILN_REQUEST_NO_PEER_WAIT : 0});
-  // Bytes from another thread did not pass through `deserialize` on this one.
-  if (found.ref && !found.ref->failure && (load.executable() != nullptr || !load.from(found.ref->bytes))) {
-    originals_.add(load.executable(), found.ref->bytes);
-    args.executable = load.release();
+  Loaded loaded(inner_, args.client);
+  const auto load = [&](const Serialized& value) {
+    if (!value.failure) loaded.from(value.bytes);
+    return Verdict::kUse;
+  };
+  Acquired<const Serialized> found =
+      cache_.acquire(key, {client.spans_processes() ? KILN_REQUEST_NO_PEER_WAIT : 0}, load);
+  if (found.ref && !found.ref->failure) {
+    originals_.add(loaded.executable(), found.ref->bytes);
+    args.executable = loaded.release();
     return nullptr;
   }
 

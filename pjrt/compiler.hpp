@@ -11,7 +11,6 @@
 #include "client.hpp"
 #include "inner.hpp"
 #include "originals.hpp"
-#include "tally.hpp"
 
 namespace kiln::pjrt {
 
@@ -40,7 +39,6 @@ class Compiler {
   Originals& originals_;
   Cache<const Serialized> cache_;
   std::atomic<bool> can_serialize_;
-  Tally tally_;
 };
 
 }  // namespace kiln::pjrt

@@ -82,6 +82,7 @@ pub use workers::{Executor, Task};
 /// For the `kilncache` command. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::cache::TALLY_FIGURES;
     pub use crate::dependencies::Dependency;
     pub use crate::key::differences;
     pub use crate::key::records::iter as records;

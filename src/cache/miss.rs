@@ -24,7 +24,7 @@ use crate::dependencies::{Build, Dependencies, OpenBuild};
 use crate::error::{ErrorKind, Result};
 use crate::flight::{Flight, Outcome, Stage, Standing, Waiter};
 use crate::intent::{Aim, Intent};
-use crate::key::Hashed;
+use crate::key::{Hashed, KeyKind};
 use crate::memory::{Facts, Ref, Room, Thread};
 use crate::store::Stored;
 use crate::tiers::{Built, Claims, Ending, Findings, Obstacle, Reading, Search, Step, Stores, Upload};
@@ -79,6 +79,8 @@ impl<V: Value> Lookup<'_, V> {
                 looked => looked,
             }
         };
+        shared.counters.uncacheable.add(u64::from(key.key.kind == KeyKind::UNCACHEABLE));
+        shared.update_tally();
         let is_used = matches!(looked, Ok(Looked::Hit(_) | Looked::Miss { ticket: Some(_), .. }));
         if is_used && shared.tiers.has_stores() && !intent.memory_only {
             shared.journal.note(key.key);
@@ -207,7 +209,7 @@ impl<V: Value> Lookup<'_, V> {
                 Step::Wait(pause) => {
                     Stage::AwaitingPeer.suits(self.intent)?;
                     shared.counters.peer_waits.add(u64::from(!std::mem::replace(&mut has_waited, true)));
-                    if !shared.counters.wait_ns.time(|| flight.wait_for_peer(pause, patience))? {
+                    if !shared.counters.peer_wait_ns.time(|| flight.wait_for_peer(pause, patience))? {
                         search.stop_waiting();
                     }
                     continue;
@@ -337,6 +339,7 @@ impl<V: Value> Ticket<V> {
         let (key, cost_ns) = (flight.key(), cost_ns.unwrap_or_else(|| nanoseconds(started.elapsed())));
         shared.counters.builds.bump();
         shared.counters.build_ns.add(cost_ns);
+        shared.update_tally();
 
         // What the build read. If that is in doubt, the waiters refuse the value.
         let dependencies = build.end(&shared.habit);

@@ -15,6 +15,7 @@ mod report;
 mod resolve;
 mod shared;
 mod stats;
+mod tally;
 mod turn;
 
 use std::fmt::Display;
@@ -35,6 +36,7 @@ pub use report::{Format, Resident, hit_rate};
 use resolve::{Resolver, Scratch};
 use shared::{Shared, State};
 pub use stats::Stats;
+pub use tally::FIGURES as TALLY_FIGURES;
 
 use crate::counter::Counter;
 use crate::deadline::{Cancellation, Deadline};
@@ -96,6 +98,7 @@ impl<V: Value> Cache<V> {
             return Err(Error::invalid("a cache needs serialize and deserialize to attach a store"));
         }
         shared.tiers.attach(store, shared.mode != Mode::Off);
+        shared.tally.begin();
         Ok(())
     }
 
@@ -335,6 +338,7 @@ impl<V: Value> Cache<V> {
     /// Sets the counters to zero.
     pub fn clear_stats(&self) {
         self.shared.counters.read(&self.shared.tiers, Counter::take);
+        self.shared.tally.restart();
         self.shared.locked(|state| state.memory.reset_stats());
     }
 

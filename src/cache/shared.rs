@@ -12,6 +12,7 @@ use super::mode::Mode;
 use super::options::{Options, Value, ValueType};
 use super::owner::Keeper;
 use super::stats::Counters;
+use super::tally::Tally;
 use crate::dependencies::{Dependencies, Habit};
 use crate::error::Error;
 use crate::flight::Flights;
@@ -31,6 +32,7 @@ pub struct Shared<V: Value> {
     pub tiers: Tiers,
     pub survey: Survey,
     pub counters: Counters,
+    pub tally: Tally,
     pub is_explaining: AtomicBool,
     /// Whoever listens wants more than the reason for a miss.
     pub wants_details: AtomicBool,
@@ -69,6 +71,7 @@ impl<V: Value> Shared<V> {
             tiers: Tiers::new(Scope::new(&options.name, &options.compat)),
             survey: Survey::default(),
             counters: Counters::default(),
+            tally: Tally::from_environment(),
             is_explaining: AtomicBool::new(false),
             wants_details: AtomicBool::new(false),
             lookups: Workers::new(options.max_threads, 0, options.executor.clone()),
@@ -91,6 +94,10 @@ impl<V: Value> Shared<V> {
         drop(state);
         drop(unlinked);
         result
+    }
+
+    pub fn update_tally(&self) {
+        self.tally.update(&self.tiers.scope.name, &self.counters);
     }
 
     pub fn bypasses(&self, key: Key<'_>) -> bool {

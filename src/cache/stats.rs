@@ -67,12 +67,16 @@ pub struct Counters {
     pub build_ns: Counter,
     pub saved_ns: Counter,
     pub load_ns: Counter,
-    pub wait_ns: Counter,
+    pub thread_wait_ns: Counter,
+    pub peer_wait_ns: Counter,
+    /// Lookups of keys that can never be kept.
+    pub uncacheable: Counter,
 }
 
 impl Counters {
     pub fn read(&self, tiers: &Tiers, read: Reading) -> Stats {
         let stores = tiers.stats(read);
+        read(&self.uncacheable); // Only the tally shows it, but it is reset with the rest.
         Stats {
             store_hits: read(&self.store_hits),
             misses: read(&self.misses),
@@ -85,7 +89,7 @@ impl Counters {
             build_ns: read(&self.build_ns),
             saved_ns: read(&self.saved_ns),
             load_ns: read(&self.load_ns),
-            wait_ns: read(&self.wait_ns),
+            wait_ns: read(&self.thread_wait_ns).saturating_add(read(&self.peer_wait_ns)),
             store_writes: stores.iter().map(|store| store.writes).sum(),
             store_errors: stores.iter().map(|store| store.errors).sum(),
             store_rejections: stores.iter().map(|store| store.rejections).sum(),

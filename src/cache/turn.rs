@@ -59,7 +59,7 @@ pub struct Queued<'a, V: Value>(pub &'a Shared<V>, pub Waiter<Ref<V>>);
 impl<V: Value> Queued<'_, V> {
     pub fn wait(self, intent: Intent, patience: Deadline<'_>) -> Result<Outcome<Ref<V>>> {
         self.0.counters.waits.bump();
-        self.0.counters.wait_ns.time(|| self.1.wait(intent, patience))
+        self.0.counters.thread_wait_ns.time(|| self.1.wait(intent, patience))
     }
 }
 

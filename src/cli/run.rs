@@ -7,7 +7,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitCode, ExitStatus};
 use std::time::Duration;
 
-use kilncache::internal::signal_process;
+use kilncache::internal::{TALLY_FIGURES as FIGURES, signal_process};
 use kilncache::{Error, ErrorKind, Result, Store, StoreOptions};
 use serde_json::{Value as Json, json};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
@@ -18,9 +18,6 @@ use crate::args::Run;
 use crate::output;
 
 const EVERY_ADAPTER: &str = "jax,torch,triton,numba";
-
-/// The members of a line in `KILN_TALLY`, besides `cache`.
-const FIGURES: [&str; 7] = ["compiled", "loaded", "waited", "passed_through", "saved_ns", "load_ns", "wait_ns"];
 
 type Figures = [u64; FIGURES.len()];
 
@@ -88,7 +85,7 @@ fn to_json(caches: &BTreeMap<String, Figures>) -> Json {
 
 fn summary(caches: &BTreeMap<String, Figures>) -> String {
     if caches.is_empty() {
-        return "kilncache: nothing was compiled through the cache. Is kilncache installed in the command's Python?\n"
+        return "kilncache: nothing was compiled through a cache with a store. Is kilncache installed in the command's Python?\n"
             .into();
     }
     let line = |(name, &[compiled, loaded, waited, passed, saved_ns, load_ns, wait_ns]): (&String, &Figures)| {

@@ -34,6 +34,12 @@ pub fn open_to_update(path: &Path) -> io::Result<File> {
     OpenOptions::new().read(true).write(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
 }
 
+/// Makes the file if need be, and does not block on a named pipe.
+pub fn open_to_append(path: &Path) -> io::Result<File> {
+    let opened = OpenOptions::new().append(true).create(true).custom_flags(libc::O_NONBLOCK).open(path);
+    opened.and_then(above_standard_streams)
+}
+
 /// Reads until `buffer`, which holds the file up to its position, is `size` long or the file ends. Zeroes no memory first.
 pub fn read_up_to(file: &File, buffer: &mut Vec<u8>, size: usize) -> io::Result<()> {
     const DETOUR: usize = 2048;

@@ -9,14 +9,15 @@ from operating import COMMAND
 
 COMPILER = """
 import os, kilncache
-from kilncache._adapters.adapter import Tally, open_cache
 os.chdir("/")
-cache = open_cache("toy", "1", None)
+cache = kilncache.Cache("toy", compat="1")
+cache.attach_from_environment()
 with cache.acquire("key") as ticket:
     if not ticket.hit:
         ticket.set_cost(90)
         ticket.publish(b"value")
-Tally("toy", cache).update()
+cache.get("key"), kilncache.Cache("no store").get_or_create("key", bytes)
+os._exit(0)
 """
 
 

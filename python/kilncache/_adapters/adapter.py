@@ -1,14 +1,10 @@
-"""What the adapters of frameworks share: checking seams, replacing functions, opening caches and keeping the tally."""
+"""What the adapters of frameworks share: checking seams, replacing functions and opening caches."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import importlib
 import inspect
-import json
-import os
-import threading
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -108,34 +104,3 @@ def open_cache(name: str, compat: str, location: Store | Location | None, **opti
     cache: Cache[Any] = Cache(name, compat=compat, **options)
     cache.attach_from_environment() if location is None else cache.attach(location)
     return cache
-
-
-class Tally:
-    """Tells `kilncache run` what a cache does, through the file that KILN_TALLY names."""
-
-    def __init__(self, name: str, cache: Cache[Any]) -> None:
-        self._name, self._cache = name, cache
-        self._path = os.environ.get("KILN_TALLY")
-        self._told: dict[str, int] = {}
-        self._lock = threading.Lock()
-
-    def update(self) -> None:
-        """Appends a line with what has been added to the cache's counters since the last one."""
-        # The child of a fork may find the lock held for good.
-        if not self._path or not self._lock.acquire(timeout=1):
-            return
-        try:
-            stats = self._cache.stats()
-            now = {
-                "compiled": stats.builds,
-                "loaded": stats.store_hits + stats.hits,
-                "waited": stats.peer_waits + stats.waits,
-                **{name: getattr(stats, name) for name in ("saved_ns", "load_ns", "wait_ns")},
-            }
-            added = {name: max(figure - self._told.get(name, 0), 0) for name, figure in now.items()}
-            self._told = now
-        finally:
-            self._lock.release()
-        if any(added.values()):
-            with contextlib.suppress(OSError), open(self._path, "a") as file:
-                file.write(json.dumps({"cache": self._name} | added) + "\n")

@@ -12,7 +12,7 @@ from .._cache.log import warn
 from .._cache.store import Location, Store
 from .._cache.ticket import Name, Ticket
 from .._native import CycleError
-from .adapter import Tally, open_cache
+from .adapter import open_cache
 
 T = TypeVar("T")
 
@@ -23,9 +23,8 @@ class Entries:
     cache: Cache[bytes]
 
     def open(self, name: str, compat: str, location: Store | Location | None) -> Cache[bytes]:
-        cache = open_cache(name, compat, location, max_entries=0)
-        self._tally, self.cache = Tally(name, cache), cache
-        return cache
+        self.cache = open_cache(name, compat, location, max_entries=0)
+        return self.cache
 
     @contextlib.contextmanager
     def claim(self, *, wait: bool = True) -> Iterator[Claim]:
@@ -35,7 +34,6 @@ class Entries:
             yield claim
         finally:
             claim.release()
-            self._tally.update()
 
     def get_or_build(
         self, key: object, load: Callable[[bytes], T], build: Callable[[], T], save: Callable[[T], bytes | None]

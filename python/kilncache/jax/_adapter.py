@@ -16,7 +16,7 @@ import os
 import threading
 from typing import Any, NamedTuple
 
-from .._adapters.adapter import Call, Seam, Tally, UnsupportedError, difference, open_cache, replace
+from .._adapters.adapter import Call, Seam, UnsupportedError, difference, open_cache, replace
 from .._cache.cache import Cache
 from .._cache.log import warn
 from .._cache.store import Store
@@ -69,7 +69,6 @@ class _Settings(NamedTuple):
     cache: Cache[bytes]
     peeker: Peeker
     preloader: Preloader
-    tally: Tally
     multiprocess_wait: bool | None
 
 
@@ -131,7 +130,6 @@ class _Hooks:
             current.reset(tokens[0])
             _scope.reset(tokens[1])
             compilation.close()
-            settings.tally.update()
 
     def _get_cache(self, call: Call) -> Any:
         return current.get() or _guessed.get() or call.proceed()
@@ -249,7 +247,7 @@ def enable(
         compat = f"jax {jax.__version__} {compat_cpu()}"
         cache = open_cache("jax", compat, location, max_entries=_ENTRIES_IN_MEMORY)
         peeker, preloader = Peeker(compat, location), Preloader(compat, location, _load_guess)
-        settings = _Settings(cache, peeker, preloader, Tally("jax", cache), multiprocess_wait)
+        settings = _Settings(cache, peeker, preloader, multiprocess_wait)
 
         # XLA's own caches would put the path in jax_compilation_cache_dir into every key.
         jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
