@@ -2,6 +2,7 @@
 //!
 //! It is only an index. Each entry has its own dependencies, so a wrong manifest costs a build and gives no wrong value.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use crate::deadline::Deadline;
@@ -45,18 +46,19 @@ impl Manifest {
         self.variants.iter().map(|&(version, _)| version)
     }
 
-    /// The versions whose dependencies hold. If there is none, what keeps the newest from being used.
+    /// The versions whose dependencies hold. If there is none, what stopped the entry whose check got furthest.
     pub(crate) fn fitting(&self, surroundings: Surroundings<'_>, deadline: Deadline<'_>) -> Result<Vec<u64>, String> {
-        let (mut verdicts, mut fitting, mut change) = (vec![None; self.dependencies.len()], Vec::new(), None);
+        let (mut verdicts, mut fitting, mut stops) = (vec![None; self.dependencies.len()], Vec::new(), Vec::new());
         for (version, positions) in &self.variants {
             let mut holds =
                 |at: usize| *verdicts[at].get_or_insert_with(|| surroundings.holds(&self.dependencies[at], deadline));
-            match positions.iter().find(|&&at| !holds(at as usize)) {
+            match positions.iter().position(|&at| !holds(at as usize)) {
                 None => fitting.push(*version),
-                Some(&at) => _ = change.get_or_insert(&self.dependencies[at as usize]),
+                Some(held) => stops.push((held, &self.dependencies[positions[held] as usize])),
             }
         }
-        change.filter(|_| fitting.is_empty()).map(Dependency::change).map_or(Ok(fitting), Err)
+        let nearest = stops.into_iter().min_by_key(|&(held, _)| Reverse(held)).filter(|_| fitting.is_empty());
+        nearest.map_or(Ok(fitting), |(_, dependency)| Err(dependency.change()))
     }
 
     /// Appends the payload of its entry.
