@@ -96,3 +96,22 @@ TEST(keys_and_owners_work_and_their_failures_are_reported) {
   CHECK_EQ(key.status(), KILN_INVALID_ARGUMENT);
   CHECK_CONTAINS(kiln_last_error(), "twice");
 }
+
+TEST(dependencies_work_and_their_failures_are_reported) {
+  kiln::Cache<int> cache;
+  cache.get_or_create("k", [](kiln::Build& build) {
+    CHECK_EQ(build.depends_on_variable("TILE"), KILN_OK);
+    return 1;
+  });
+  CHECK_EQ(cache.get("k", {}, [](int /*value*/) { return kiln::Verdict::kUse; }).status(), KILN_OK);
+  CHECK_EQ(cache.get("k", {}, [](int /*value*/) { return kiln::Verdict::kNotMine; }).status(), KILN_MISS);
+  setenv("TILE", "edited", 1);
+  CHECK_EQ(cache.get("k").status(), KILN_MISS);
+
+  cache.get_or_create("k", [](kiln::Build& build) {
+    CHECK_EQ(build.depends_on_file(std::string(1, '\0')), KILN_INVALID_ARGUMENT);
+    return 1;
+  });
+  CHECK_EQ(cache.get("k").status(), KILN_MISS);
+  CHECK_EQ(kiln::Build::current().depends_on_variable("TILE"), KILN_INVALID_ARGUMENT);
+}

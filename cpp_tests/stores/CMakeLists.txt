@@ -1,5 +1,6 @@
-kiln_test_program(cpp_tests_stores as_typed.cpp compat.cpp descriptors.cpp directories.cpp environment.cpp host.cpp
-                  locations.cpp logging.cpp outdated.cpp persistence.cpp races.cpp rejection.cpp secrets.cpp several.cpp)
+kiln_test_program(cpp_tests_stores as_typed.cpp compat.cpp dependencies.cpp descriptors.cpp directories.cpp
+                  environment.cpp host.cpp locations.cpp logging.cpp outdated.cpp persistence.cpp races.cpp rejection.cpp
+                  secrets.cpp several.cpp variants.cpp)
 target_link_libraries(cpp_tests_stores PRIVATE kilncache::kilncache ${CMAKE_DL_LIBS})
 
 # Libraries for compat_library to tell apart: two builds of one source, with build ids and without.

@@ -45,24 +45,14 @@ struct Job {
       }
       return *value != nullptr;
     };
-#if KILN_HAS_EXCEPTIONS
-    bool is_cancelled = false;
-    const kiln_status status = attempt([&] {
-      try {
-        return build();
-      } catch (const Error& error) {
-        is_cancelled = error.status() == KILN_CANCELLED;
-        job.thrown = std::current_exception();
-        throw;
-      } catch (...) {
-        job.thrown = std::current_exception();
-        throw;
+    return attempt_cancellable([&] {
+      bool is_built = false;
+      job.thrown = contain([&] { is_built = build(); });
+      if (job.thrown) {
+        std::rethrow_exception(job.thrown);
       }
+      return is_built;
     });
-    return is_cancelled ? KILN_CANCELLED : status;
-#else
-    return attempt(build);
-#endif
   }
 
   static void done(void* context, kiln_status status, const kiln_ref* value) noexcept {
@@ -86,6 +76,9 @@ template <class V, class Builder>
 Ref<V> start(Cache<V>& cache, KeyView key, Builder&& builder, const Request& request, std::future<Ref<V>>* future) {
   return Ref<V>::from_call([&](kiln_ref* out) {
     Call call(key, request);
+    if (request.guard) {
+      return check(refuse("a lookup in the background cannot have a Request::guard: use Cache::get_or_create"));
+    }
     // So that a hit neither copies the builder nor allocates.
     const kiln_request probe = call.as_probe();
     if (const kiln_status status = kiln_cache_get(cache.handle(), key.data, key.size, &probe, out);

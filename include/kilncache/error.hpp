@@ -91,6 +91,25 @@ kiln_status attempt(Body&& body) noexcept {
 #endif
 }
 
+/// attempt(), except that an Error with KILN_CANCELLED keeps that status: it is no verdict on the value.
+template <class Body>
+kiln_status attempt_cancellable(Body&& body) noexcept {
+#if KILN_HAS_EXCEPTIONS
+  bool is_cancelled = false;
+  const kiln_status status = attempt([&] {
+    try {
+      return body();
+    } catch (const Error& error) {
+      is_cancelled = error.status() == KILN_CANCELLED;
+      throw;
+    }
+  });
+  return is_cancelled ? KILN_CANCELLED : status;
+#else
+  return attempt(body);
+#endif
+}
+
 }  // namespace KILN_ERROR_MODE
 }  // namespace detail
 }  // namespace kiln

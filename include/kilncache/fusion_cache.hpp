@@ -42,7 +42,9 @@ class FusionCache : public Trie<V> {
   }
 
   /// Trie::get, under a name that the static get() does not hide.
-  [[nodiscard]] Ref<V> query(std::uint64_t id, const Request& request = {}) { return Trie<V>::get(id, request); }
+  [[nodiscard]] Ref<V> query(std::uint64_t id, const Request& request = {}, const Load<V>& load = {}) {
+    return Trie<V>::get(id, request, load);
+  }
 
   /// Where the values live: for its events, counters and budgets.
   [[nodiscard]] Cache<V>& cache() noexcept { return cache_; }

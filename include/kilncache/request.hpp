@@ -3,6 +3,7 @@
 
 #include <kilncache.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -43,7 +44,8 @@ enum class Verdict : std::uint8_t {
   kUse,
   /// It is for other callers. It stays, and the lookup tries the key's next entry, or builds one to stand beside it.
   kNotMine,
-  /// The cache never loads it again, and the next build replaces it. An exception says the same.
+  /// The cache never loads it again, and the next build replaces it. An exception says the same, except that an Error
+  /// with KILN_CANCELLED only ends the lookup.
   kBroken,
 };
 
@@ -86,7 +88,7 @@ class Call {
     raw_.load = [](void* context, const void* value) noexcept {
       const auto& judge = *static_cast<const Load<V>*>(static_cast<Call*>(context)->load_);
       Verdict verdict = Verdict::kBroken;
-      const kiln_status status = attempt([&] {
+      const kiln_status status = attempt_cancellable([&] {
         verdict = judge(*static_cast<const V*>(value));
         return verdict != Verdict::kBroken;
       });
@@ -114,6 +116,9 @@ class Call {
     }
     if (status == KILN_BUILD_FAILED && raw_.key_kind == KILN_KEY_HOST && thrown_by_host_key()) {
       std::rethrow_exception(std::exchange(thrown_by_host_key(), nullptr));
+    }
+    if (status == KILN_INVALID_ARGUMENT && std::any_of(request_.roots.begin(), request_.roots.end(), has_nul)) {
+      refuse("one of Request::roots contains a NUL byte");
     }
     return check(status);
   }

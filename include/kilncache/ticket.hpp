@@ -69,7 +69,7 @@ class Ticket : public Build {
  public:
   Ticket() noexcept : Ticket(nullptr) {}
   /// Takes over a ticket of a cache whose values are V.
-  explicit Ticket(kiln_ticket* raw) noexcept : Build(raw, false) {}
+  explicit Ticket(kiln_ticket* raw) noexcept : Build(raw) {}
   Ticket(const Ticket&) = delete;
   Ticket(Ticket&& other) noexcept : Ticket(other.take()) {}
   Ticket& operator=(Ticket other) noexcept {
@@ -102,6 +102,7 @@ class Ticket : public Build {
   /// an Error with KILN_CANCELLED abandons it instead.
   template <class Builder>
   Ref<V> build(Builder&& builder) {
+    adopt();
     kiln_set_last_error("");
     std::unique_ptr<V> value = run(std::forward<Builder>(builder));
     if (value) {
@@ -128,7 +129,7 @@ class Ticket : public Build {
   }
 
   /// Makes the calling thread the builder, for cycle detection and dependencies. Call it after moving a ticket to
-  /// another thread.
+  /// another thread, unless build() ends it there.
   void adopt() noexcept {
     if (is_open()) {
       kiln_ticket_adopt(ticket());

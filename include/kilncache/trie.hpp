@@ -59,13 +59,14 @@ class Cursor {
   }
 
   /// Finishes the sequence, and is Cache::acquire for it. It may be called again, but step() may not until reset().
-  [[nodiscard]] Acquired<V> acquire(const Request& request = {}) {
+  [[nodiscard]] Acquired<V> acquire(const Request& request = {}, const Load<V>& load = {}) {
     if (failure_ != KILN_OK) {
       return {Ref<V>::failure(failure_, "a step of this sequence failed: reset the cursor"), {}};
     }
     kiln_ticket* ticket = nullptr;
     Ref<V> ref = Ref<V>::from_call([&](kiln_ref* out) {
       detail::Call call("", request);
+      call.set_load(load);
       std::uint64_t id = 0;
       const kiln_status status = kiln_cursor_acquire(handle(), call.raw(), out, &ticket, &id);
       if (status == KILN_OK || status == KILN_MISS) {
@@ -79,8 +80,8 @@ class Cursor {
 
   /// Finishes the sequence, and is Cache::get_or_create for it. The builder may read id().
   template <class Builder>
-  Ref<V> get_or_create(Builder&& builder, const Request& request = {}) {
-    Acquired<V> acquired = acquire(request);
+  Ref<V> get_or_create(Builder&& builder, const Request& request = {}, const Load<V>& load = {}) {
+    Acquired<V> acquired = acquire(request, load);
     return acquired.ticket ? acquired.ticket.build(std::forward<Builder>(builder)) : std::move(acquired.ref);
   }
 
@@ -140,9 +141,10 @@ class Trie {
   }
 
   /// Cache::get for the fusion with this id. The Ref is empty also if there is no such fusion any more.
-  [[nodiscard]] Ref<V> get(std::uint64_t id, const Request& request = {}) {
+  [[nodiscard]] Ref<V> get(std::uint64_t id, const Request& request = {}, const Load<V>& load = {}) {
     return Ref<V>::from_call([&](kiln_ref* out) {
       detail::Call call("", request);
+      call.set_load(load);
       return call.finish(kiln_trie_get(handle(), id, call.raw(), out));
     });
   }
