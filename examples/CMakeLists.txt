@@ -16,6 +16,7 @@ if(KILN_BUILD_TESTS)
   set_tests_properties(example.minimal_cpp PROPERTIES PASS_REGULAR_EXPRESSION "^machine code\n$")
 endif()
 
+add_subdirectory(jit)
 add_subdirectory(toolchain)
 add_subdirectory(stencil)
 add_subdirectory(fusion)

@@ -30,6 +30,7 @@ configure-python: tools python-tools
 
 demo: configure
 	$(COMPILE) $(BUILD) -j $(JOBS) --target demo
+	$(COMPILE) $(BUILD) -j $(JOBS) --target jit_demo
 
 header:
 	KILN_UPDATE_HEADER=1 cargo test --test header
