@@ -92,10 +92,12 @@ test-free-threaded: tools $(FREE_THREADED)/.pytest
 	$(COMPILE) $(BUILD)-free-threaded -j $(JOBS)
 	PYTHONPATH="$(abspath $(BUILD))-free-threaded/site" $(FREE_THREADED)/bin/python -m pytest python/tests/test_*.py
 
+# `cargo test` builds the example in the same profile, so after test-rust it is up to date.
 test-remote: WHICH := not wide
 test-remote-wide: WHICH := wide
 test-remote test-remote-wide: configure python jax clouds $(VENV)/.remote
-	$(COMPILE) $(BUILD) -j $(JOBS) --target kilncache_cargo xla_executor
+	$(COMPILE) $(BUILD) -j $(JOBS) --target kilncache_cargo xla_executor story_c story_cpp
+	cargo build --locked --profile test --example story $(CARGO_FLAGS)
 	KILN_BUILD_DIR="$(abspath $(BUILD))" $(PYTEST) $(IN_PARALLEL) tests/remote -m "$(WHICH)"
 
 test-ffi: configure $(DEPS)/koffi/.stamp

@@ -1,0 +1,5 @@
+foreach(language IN ITEMS c cpp)
+  add_executable(story_${language} story.${language})
+  target_link_libraries(story_${language} PRIVATE kilncache::kilncache)
+  kiln_strict(story_${language})
+endforeach()
