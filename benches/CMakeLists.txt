@@ -13,7 +13,7 @@ function(kiln_bench name)
   kiln_strict(bench_${name})
 endfunction()
 
-foreach(name IN ITEMS dispatch eviction memory store trie fingerprint)
+foreach(name IN ITEMS dispatch eviction memory store trie fingerprint variants cached_cc)
   kiln_bench(${name})
 endforeach()
 target_compile_definitions(bench_eviction PRIVATE KILN_TRACES="${CMAKE_CURRENT_SOURCE_DIR}/traces")

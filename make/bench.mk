@@ -9,7 +9,7 @@ CONFIGURE_BENCH = $(CONFIGURE) -B $(BENCH_BUILD) -DKILN_CARGO_PROFILE=release -D
 BENCH_PYTHON = PYTHONPATH="$(abspath $(BENCH_BUILD))/site:$(HELPERS)" $(VENV)/bin/python
 
 bench: bench-dispatch bench-python-hits bench-hit $(CPP_BENCHES) bench-python bench-remote bench-background bench-pjrt \
-	bench-waiting bench-inductor bench-directory
+	bench-waiting bench-inductor bench-directory bench-dependencies
 
 bench-hit: tools torch peers
 	$(CONFIGURE_BENCH) -DKILN_TORCH_DIR="$(TORCH)" -DKILN_PEERS_DIR="$(DEPS)/peers"
@@ -49,6 +49,11 @@ bench-background: bench-package servers
 bench-directory: bench-package
 	$(BENCH_PYTHON) benches/directory.py
 
+bench-dependencies: tools servers $(DEPS)/ccache/.stamp
+	$(CONFIGURE_BENCH)
+	$(COMPILE) $(BENCH_BUILD) -j $(JOBS) --target bench_cached_cc bench_variants
+	$(BENCH_PYTHON) benches/dependencies.py $(BENCH_BUILD)/benches $(DEPS)/ccache/bin/ccache
+
 bench-pjrt: tools xla jax
 	$(CONFIGURE_BENCH) $(WITH_XLA)
 	$(COMPILE) $(BENCH_BUILD) -j $(JOBS) --target kilncache_pjrt
@@ -63,4 +68,4 @@ chart:
 	$(PYTHON) benches/chart.py $(BENCH_BUILD)/hits.csv docs/hits.svg
 
 .PHONY: bench bench-hit bench-python bench-warm-start bench-python-hits bench-remote bench-waiting bench-inductor
-.PHONY: bench-directory bench-background bench-pjrt bench-package chart $(CPP_BENCHES)
+.PHONY: bench-dependencies bench-directory bench-background bench-pjrt bench-package chart $(CPP_BENCHES)

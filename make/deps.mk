@@ -151,6 +151,9 @@ $(DEPS)/libraries/.stamp:
 $(DEPS)/peers/.stamp:
 	$(call CONDA_CREATE,rocksdb=11.8 tbb-devel=2023.1)
 
+$(DEPS)/ccache/.stamp:
+	$(call CONDA_CREATE,ccache=4.14)
+
 $(TORCH)/.stamp:
 	$(call CONDA_CREATE,python=$(PYTHON_VERSION) pip=26.2.1 pytorch-cpu=2.13.0)
 
