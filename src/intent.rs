@@ -22,6 +22,10 @@ pub struct Intent {
     pub no_peer_wait: bool,
     pub detached: bool,
     pub timeout: Option<Duration>,
+    /// The request has a `load`, so the call returns no value of others that this has not seen.
+    pub has_load: bool,
+    /// A hash of what chooses among the key's variants. Calls that differ in it may be building different things.
+    pub variant: u64,
 }
 
 impl Intent {

@@ -13,6 +13,7 @@ use super::options::{Request, Value};
 use super::resolve::Resolver;
 use super::shared::Shared;
 use crate::deadline::{Cancellation, Deadline};
+use crate::dependencies::{Heirs, Surroundings};
 use crate::error::{Error, ErrorKind, Result};
 use crate::intent::{Aim, Intent};
 use crate::key::Hashed;
@@ -23,9 +24,24 @@ use crate::tiers::{Findings, KeyList};
 /// Queues a lookup, or joins the one that is under way.
 pub fn start<V: Value>(shared: &Arc<Shared<V>>, key: Hashed<'_>, request: &Request<'_>, job: Job<V>) -> Result<()> {
     let intent = request.intent(if job.create.is_some() { Aim::Build } else { Aim::Read });
-    let roots = request.roots.iter().map(PathBuf::from).collect();
+    let roots: Vec<_> = request.roots.iter().map(PathBuf::from).collect();
+    let job = Job { done: job.done.map(|done| with_inheritance(done, &roots)), ..job };
     submit(shared, Started::new(key, Terms { intent, roots, check_on_load: request.check_on_load })?, job);
     Ok(())
+}
+
+/// The builds that this thread is running may wait for the outcome, so they inherit from it before it is told.
+fn with_inheritance<V: Value>(done: Done<V>, roots: &[PathBuf]) -> Done<V> {
+    let (heirs, roots) = (Heirs::on_this_thread(), roots.to_vec());
+    Box::new(move |outcome| {
+        let roots: Vec<_> = roots.iter().map(PathBuf::as_path).collect();
+        match outcome.as_ref().map(|value| value.as_ref().and_then(Ref::dependencies)) {
+            Ok(Some(dependencies)) => heirs.inherit(dependencies, Surroundings { roots: &roots, guard: None }),
+            Ok(None) => {}
+            Err(_) => heirs.inherit_failure_elsewhere(),
+        }
+        done(outcome);
+    })
 }
 
 fn submit<V: Value>(shared: &Arc<Shared<V>>, new: Arc<Started<V>>, job: Job<V>) {

@@ -3,7 +3,7 @@
 use super::options::{Load, Request, Value, Verdict};
 use super::shared::Shared;
 use crate::deadline::Deadline;
-use crate::dependencies::{self, Surroundings};
+use crate::dependencies::{Heirs, Surroundings};
 use crate::error::Result;
 use crate::memory::{Departure, Ref};
 use crate::tiers::{Findings, Obstacle};
@@ -57,6 +57,8 @@ impl<'a> Fit<'a> {
 
     /// A build that this thread is running has been given the value, and so depends on all that the value does.
     pub fn pass_on_dependencies<V: Value>(&self, value: &Ref<V>) {
-        Ref::dependencies(value).inspect(|dependencies| dependencies::inherit(dependencies, self.surroundings));
+        if let Some(dependencies) = Ref::dependencies(value) {
+            Heirs::on_this_thread().inherit(dependencies, self.surroundings);
+        }
     }
 }

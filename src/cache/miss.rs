@@ -20,14 +20,16 @@ use super::options::{Value, Verdict};
 use super::shared::{Shared, State};
 use super::turn::{Queued, Turn};
 use crate::deadline::{Deadline, nanoseconds};
-use crate::dependencies::{Build, Dependencies, OpenBuild};
+use crate::dependencies::{Build, Dependencies, Heirs, OpenBuild};
 use crate::error::{ErrorKind, Result};
 use crate::flight::{Flight, Outcome, Stage, Standing, Waiter};
 use crate::intent::{Aim, Intent};
 use crate::key::{Hashed, KeyKind};
 use crate::memory::{Facts, Ref, Room, Thread};
 use crate::store::Stored;
-use crate::tiers::{Built, Claims, Ending, Findings, Obstacle, Reading, Search, Step, Stores, Upload};
+use crate::tiers::{
+    Built, Claims, Ending, Findings, MOST_BUILDS_AWAITED, Obstacle, Reading, Search, Step, Stores, Upload,
+};
 
 pub struct Lookup<'a, V: Value> {
     pub shared: &'a Arc<Shared<V>>,
@@ -91,7 +93,12 @@ impl<V: Value> Lookup<'_, V> {
                 return looked;
             }
             Ok(Looked::Miss { cause, .. }) => cause.take().or(intent.refresh.then(|| Reason::Bypassed.into())),
-            Err(_) => Some(Reason::InFlight.into()),
+            Err(error) => {
+                if error.kind() == ErrorKind::BuildFailed {
+                    Heirs::on_this_thread().inherit_failure_elsewhere();
+                }
+                Some(Reason::InFlight.into())
+            }
         };
         shared.counters.misses.bump();
         if shared.is_explaining.load(Relaxed) {
@@ -110,14 +117,17 @@ impl<V: Value> Lookup<'_, V> {
         };
 
         // Memory, and then the builds in flight. One caller leads each flight, and the others wait for it.
-        let mut refused = Vec::new();
+        let (mut refused, mut builds_awaited) = (Vec::new(), 0);
         let (flight, stores, reason_to_leave) = loop {
-            let offered = match shared.locked(|state| self.role(state, &refused))? {
+            let offered = match shared.locked(|state| self.role(state, &refused, builds_awaited))? {
                 Role::IsOffered(value) => value,
                 Role::Misses(reason) => return miss(findings, reason),
                 Role::Leads(flight, stores) => break (flight, stores, None),
                 Role::Waits(waiter) => match Queued(shared, waiter).wait(intent, patience)? {
-                    Outcome::Served(value) => value,
+                    Outcome::Served(value) => {
+                        builds_awaited += 1;
+                        value
+                    }
                     Outcome::NotStored => return miss(findings, None),
                     Outcome::Leads(flight, reason_to_leave) => break (flight, self.stores_to_read(), reason_to_leave),
                     Outcome::Orphaned => continue,
@@ -145,7 +155,9 @@ impl<V: Value> Lookup<'_, V> {
             }
             (turn.claims, findings) = search.finish();
             // A `put` has completed the flight meanwhile.
-            if let Some(value) = flight.value() {
+            if let Some(value) = flight.value()
+                && fit.accepts(shared, &value, &mut findings, deadline)?
+            {
                 return Ok(self.hit(value));
             }
         }
@@ -163,7 +175,7 @@ impl<V: Value> Lookup<'_, V> {
         Ok(Looked::Miss { ticket: Some(self.hand_out(turn, findings, None)?), cause })
     }
 
-    fn role(&self, state: &mut State<V>, refused: &[Ref<V>]) -> Result<Role<V>> {
+    fn role(&self, state: &mut State<V>, refused: &[Ref<V>], builds_awaited: u32) -> Result<Role<V>> {
         let Self { shared, key, intent, .. } = *self;
         let stores = self.stores_to_read();
         let is_untried = |value: &Ref<V>| !refused.iter().any(|other| Ref::ptr_eq(other, value));
@@ -171,6 +183,7 @@ impl<V: Value> Lookup<'_, V> {
             let untried = |value: &Ref<V>| is_untried(value).then(|| value.clone());
             (shared.tiers.has_stores() && !intent.memory_only).then(|| shared.tiers.pending.find_value(key, untried))?
         };
+        let stage = if stores.is_some() { Stage::Loading } else { Stage::Building };
         if intent.refresh {
             shared.detach(state, key);
         } else if let Some(value) = state.memory.peek(key).filter(is_untried).or_else(being_written) {
@@ -178,9 +191,11 @@ impl<V: Value> Lookup<'_, V> {
         } else if !intent.will_build() && stores.is_none() {
             return Ok(Role::Misses(state.flights.get(key).map(|_| Reason::InFlight)));
         } else if let Some(flight) = state.flights.get(key) {
-            return flight.join(intent).map(Role::Waits);
+            return match builds_awaited {
+                ..MOST_BUILDS_AWAITED => flight.join(intent).map(Role::Waits),
+                _ => Ok(Role::Leads(state.flights.start_aside(key, stage)?, stores)),
+            };
         }
-        let stage = if stores.is_some() { Stage::Loading } else { Stage::Building };
         Ok(Role::Leads(state.flights.start(key, stage, intent.refresh)?, stores))
     }
 
@@ -234,13 +249,8 @@ impl<V: Value> Lookup<'_, V> {
             }
             let Some(value) = value.filter(|_| verdict == Verdict::Use) else { continue };
 
-            let entry = shared.new_entry(
-                room,
-                self.key,
-                value,
-                facts,
-                Dependencies::checked(dependencies, self.fit.surroundings),
-            );
+            let dependencies = Dependencies::checked(dependencies, self.fit.surroundings);
+            let entry = shared.new_entry(room, self.key, value, facts, dependencies);
             if self.intent.aim != Aim::Prefetch {
                 shared.counters.store_hits.bump();
                 shared.counters.saved_ns.add(build_ns);
@@ -252,7 +262,8 @@ impl<V: Value> Lookup<'_, V> {
                     state.memory.insert(&entry, load_ns);
                 }
             };
-            return Ok(Some(turn.finish(&entry, keep).err().unwrap_or(entry)));
+            let already_put = turn.finish(&entry, keep).err();
+            return Ok(Some(already_put.filter(|_| !self.intent.has_load).unwrap_or(entry)));
         }
     }
 
@@ -302,7 +313,8 @@ impl<V: Value> Ticket<V> {
         self.cost_ns.store(nanoseconds(cost).min(MEASURED - 1), Relaxed);
     }
 
-    /// Caches the value, wakes the waiters, and then writes the stores. If a `put` got there first, its value is returned instead.
+    /// Caches the value, wakes the waiters, and then writes the stores. If a `put` got there first, its value is
+    /// returned instead, unless the request had a `load`.
     pub fn publish(self, value: V) -> Ref<V> {
         self.publish_and_tell(value, |_| {})
     }
@@ -347,10 +359,11 @@ impl<V: Value> Ticket<V> {
         let is_sound = doubt.inspect(|doubt| shared.tell_of_doubt(key.key, doubt)).is_none();
         let entry =
             shared.new_entry(room, key, value, shared.new_facts(key.key, cost_ns, intent.memory_only), dependencies);
-        expected.inspect(|cached| explain::verify(&shared, cached, &entry));
+        expected.filter(|_| is_sound).inspect(|cached| explain::verify(&shared, cached, &entry));
 
-        // Memory, and the waiters.
+        // Memory, and the waiters. A value in doubt leaves the key's other values alone, unless it is to replace them.
         let keep = |state: &mut State<V>, standing| {
+            let standing = if is_sound || intent.refresh { standing } else { Standing::Detached };
             if standing == Standing::Attached {
                 state.flights.detach(key);
                 if is_sound { state.memory.insert(&entry, cost_ns) } else { _ = state.memory.remove(key) }
@@ -359,7 +372,7 @@ impl<V: Value> Ticket<V> {
         };
         let upload = match turn.finish(&entry, keep) {
             Ok(upload) => upload,
-            Err(already_put) => return already_put,
+            Err(already_put) => return if intent.has_load { entry } else { already_put },
         };
         tell(&entry);
 

@@ -252,7 +252,7 @@ impl<V: Value> Cache<V> {
             explain::verify(shared, &cached, &entry);
             return Ok(entry);
         }
-        let insert = |state: &mut State<V>| {
+        let insert = |state: &mut State<V>, findings: &mut Findings| {
             if !request.refresh
                 && let Some(present) = state.memory.get(key)
             {
@@ -265,12 +265,13 @@ impl<V: Value> Cache<V> {
                 state.jobs.detach(key);
             }
             state.memory.insert_new(&entry, 0);
-            Ok((shared.begin_upload(&entry, Findings::default()), flight))
+            Ok((shared.begin_upload(&entry, std::mem::take(findings)), flight))
         };
+        let mut findings = Findings::default();
         let (upload, flight) = loop {
-            match shared.locked(insert) {
+            match shared.locked(|state| insert(state, &mut findings)) {
                 Ok(inserted) => break inserted,
-                Err(present) if fit.accepts(shared, &present, &mut Findings::default(), deadline)? => {
+                Err(present) if fit.accepts(shared, &present, &mut findings, deadline)? => {
                     fit.pass_on_dependencies(&present);
                     return Ok(present);
                 }

@@ -1,8 +1,12 @@
 //! What a caller can choose: for a cache, for its values and for one call.
 
 use std::any::{Any, type_name};
+use std::hash::BuildHasher;
 use std::path::Path;
+use std::ptr::from_ref;
 use std::time::Duration;
+
+use foldhash::fast::FixedState;
 
 use super::mode::Mode;
 use super::owner::OwnerId;
@@ -174,6 +178,8 @@ pub struct Request<'a> {
 impl Request<'_> {
     pub(super) fn intent(&self, aim: Aim) -> Intent {
         let Self { refresh, memory_only, no_wait, no_peer_wait, detached, timeout, .. } = *self;
-        Intent { aim, refresh, memory_only, no_wait, no_peer_wait, detached, timeout }
+        let (has_load, callbacks) = (self.load.is_some(), (self.load.map(from_ref), self.guard.map(from_ref)));
+        let variant = FixedState::default().hash_one((self.roots, callbacks));
+        Intent { aim, refresh, memory_only, no_wait, no_peer_wait, detached, timeout, has_load, variant }
     }
 }

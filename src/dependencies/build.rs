@@ -10,12 +10,12 @@ use std::sync::atomic::{AtomicU8, AtomicU32};
 use std::sync::{Arc, Weak};
 
 use super::check::{Dependencies, Surroundings};
-use super::dependency::{Content, Kind, LONGEST_NAME, MOST_DEPENDENCIES};
+use super::dependency::{Content, Kind};
 use super::history::{self, Time};
 use super::notes::{Note, Notes, Place};
 use super::{depfile, observe};
 use crate::sys::files;
-use crate::sys::sync::Mutex;
+use crate::sys::sync::{Mutex, thread_local};
 use crate::text::Escaped;
 
 const LARGEST_DEPFILE: u64 = 64 << 20;
@@ -36,38 +36,81 @@ struct Record {
     /// As the request gave them, and as they were then.
     roots: Vec<PathBuf>,
     absolute_roots: Vec<PathBuf>,
+    /// The build that asked for this one's value. It inherits even if this one ends on another thread.
+    outer: Option<TakenOn>,
     /// Counts the hand-overs between threads, and the end.
     turn: AtomicU32,
     notes: Mutex<Notes>,
 }
 
-thread_local! {
-    /// The builds that this thread has taken on, innermost last, each with its turn at the time.
-    static TAKEN_ON: RefCell<Vec<(Weak<Record>, u32)>> = const { RefCell::new(Vec::new()) };
+/// A build, with its turn when a thread took it on.
+#[derive(Clone)]
+struct TakenOn(Weak<Record>, u32);
+
+impl TakenOn {
+    /// `None` once it has ended, or another thread has adopted it.
+    fn build(&self) -> Option<Build> {
+        self.0.upgrade().filter(|record| record.turn.load(Relaxed) == self.1).map(Build)
+    }
+
+    fn is_open(&self) -> bool {
+        self.build().is_some()
+    }
+
+    fn innermost() -> Option<Self> {
+        with_taken_on(|builds| builds.last().cloned())?
+    }
 }
 
-/// Runs `body` with the builds that are still this thread's.
-fn with_open<R>(body: impl FnOnce(&mut Vec<(Weak<Record>, u32)>) -> R) -> Option<R> {
-    let is_open =
-        |(record, turn): &(Weak<Record>, u32)| record.upgrade().is_some_and(|it| it.turn.load(Relaxed) == *turn);
-    let run = |builds: &RefCell<Vec<_>>| {
+thread_local! {
+    /// The builds that this thread has taken on, innermost last.
+    static TAKEN_ON: RefCell<Vec<TakenOn>> = const { RefCell::new(Vec::new()) };
+}
+
+/// The last build that `body` gets is open. The others may not be: a thread can hold thousands of tickets.
+fn with_taken_on<R>(body: impl FnOnce(&mut Vec<TakenOn>) -> R) -> Option<R> {
+    let run = |builds: &RefCell<Vec<TakenOn>>| {
         let mut builds = builds.borrow_mut();
-        builds.retain(is_open);
+        while builds.pop_if(|last| !last.is_open()).is_some() {}
         body(&mut builds)
     };
     TAKEN_ON.try_with(run).ok()
 }
 
-/// Makes the builds that are open on this thread depend on all that a value does, which they have just been given.
-pub fn inherit(dependencies: &Dependencies, surroundings: Surroundings<'_>) {
-    let open = with_open(|open| open.iter().filter_map(|(record, _)| record.upgrade()).collect::<Vec<_>>());
-    for build in open.into_iter().flatten().map(Build) {
-        dependencies.doubt.iter().for_each(|doubt| build.doubt(doubt.clone()));
+/// Builds that are given the outcome of a lookup, and so depend on all that it does.
+pub struct Heirs(Vec<Build>);
+
+impl Heirs {
+    /// Every open build, since nothing tells which of them has asked.
+    pub fn on_this_thread() -> Self {
+        let open = |builds: &mut Vec<TakenOn>| {
+            builds.retain(TakenOn::is_open);
+            builds.iter().filter_map(TakenOn::build).collect()
+        };
+        Self(with_taken_on(open).unwrap_or_default())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn inherit(&self, dependencies: &Dependencies, surroundings: Surroundings<'_>) {
+        dependencies.doubt.iter().for_each(|doubt| self.doubt(doubt));
         // A guard is about the arguments of one lookup, which follow from the outer build's key.
-        for each in dependencies.list.iter().filter(|each| each.kind != Kind::Guard) {
+        for each in dependencies.list.iter().take_while(|_| !self.is_empty()).filter(|each| each.kind != Kind::Guard) {
             let path = surroundings.locate(each).unwrap_or_default();
-            build.note(each.kind, path.as_os_str(), Some((each.content, each.stamp)));
+            let note = Note::new(each.kind, path.as_os_str(), Some((each.content, each.stamp)));
+            self.0.iter().for_each(|build| build.0.notes.lock().add(note.clone()));
         }
+    }
+
+    /// A build may go on after such a failure, and nothing says what the failure depends on.
+    pub fn inherit_failure_elsewhere(&self) {
+        self.doubt("it asked for a value whose build failed on another thread");
+    }
+
+    fn doubt(&self, why: &str) {
+        self.0.iter().for_each(|build| build.doubt(why.into()));
     }
 }
 
@@ -90,6 +133,7 @@ impl OpenBuild {
             started: if waits { history::next_tick() } else { history::now() },
             roots: surroundings.roots.iter().map(PathBuf::from).collect(),
             absolute_roots: surroundings.absolute_roots(),
+            outer: TakenOn::innermost(),
             turn: AtomicU32::new(0),
             notes: Mutex::default(),
         })))
@@ -102,7 +146,13 @@ impl OpenBuild {
     /// Makes it the calling thread's, and no longer another's.
     pub fn adopt(&self) {
         let turn = self.record().turn.fetch_add(1, Relaxed) + 1;
-        with_open(|open| open.push((Arc::downgrade(self.record()), turn)));
+        with_taken_on(|builds| {
+            if builds.len() == builds.capacity() {
+                builds.retain(TakenOn::is_open);
+                builds.reserve(builds.len());
+            }
+            builds.push(TakenOn(Arc::downgrade(self.record()), turn));
+        });
     }
 
     /// What the build has read, if anything.
@@ -117,12 +167,19 @@ impl OpenBuild {
         std::mem::take(&mut *self.record().notes.lock())
     }
 
-    /// The builds around it on this thread inherit the result.
+    fn heirs(&self) -> Heirs {
+        let (Heirs(mut heirs), outer) = (Heirs::on_this_thread(), self.record().outer.as_ref());
+        let is_new = |outer: &Build| !heirs.iter().any(|heir| Arc::ptr_eq(&heir.0, &outer.0));
+        heirs.extend(outer.and_then(TakenOn::build).filter(is_new));
+        Heirs(heirs)
+    }
+
+    /// The builds around it inherit the result.
     fn settle(&self, notes: Notes) -> Option<Dependencies> {
         let Record { started, roots, absolute_roots, .. } = &**self.record();
         let dependencies = (!notes.is_empty()).then(|| notes.settle(*started, absolute_roots.clone()))?;
         let roots: Vec<_> = roots.iter().map(PathBuf::as_path).collect();
-        inherit(&dependencies, Surroundings { roots: &roots, guard: None });
+        self.heirs().inherit(&dependencies, Surroundings { roots: &roots, guard: None });
         Some(dependencies)
     }
 }
@@ -131,7 +188,7 @@ impl Drop for OpenBuild {
     /// An outer build that goes on after this one's failure depends on whatever made it fail.
     fn drop(&mut self) {
         let notes = self.close();
-        if !notes.is_empty() && Build::current().is_some() {
+        if !notes.is_empty() && !self.heirs().is_empty() {
             self.settle(notes);
         }
     }
@@ -140,10 +197,10 @@ impl Drop for OpenBuild {
 impl Build {
     /// The innermost build that the calling thread is running, such as that of `get_or_create`.
     pub fn current() -> Option<Self> {
-        with_open(|open| open.last()?.0.upgrade())?.map(Self)
+        TakenOn::innermost()?.build()
     }
 
-    /// The build read this file. It is compared by content.
+    /// The build reads this file, or has read it. It is compared by content.
     pub fn depends_on_file(&self, path: impl AsRef<Path>) {
         self.note(Kind::File, path.as_ref().as_os_str(), None);
     }
@@ -176,7 +233,7 @@ impl Build {
         let read = files::open_to_read(path).and_then(|file| file.take(LARGEST_DEPFILE + 1).read_to_end(&mut text));
         let names = match read {
             Ok(size) if size as u64 > LARGEST_DEPFILE => Err("is over the limit of 64 MiB".into()),
-            Ok(_) => depfile::parse(&text).ok_or("is not a dependency file".into()),
+            Ok(_) => depfile::parse(&text),
             Err(error) => Err(format!("cannot be read: {error}")),
         };
         let directory = directory.unwrap_or("".as_ref());
@@ -195,7 +252,7 @@ impl Build {
     /// The build makes this file or folder itself, so nothing at or below it is a dependency.
     pub fn ignore(&self, path: impl AsRef<Path>) {
         if let Ok(place) = Place::new(path.as_ref()) {
-            self.0.notes.lock().ignored.push(place);
+            self.0.notes.lock().ignore(place);
         }
     }
 
@@ -205,18 +262,10 @@ impl Build {
     }
 
     fn note(&self, kind: Kind, name: &OsStr, found: Option<(Content, u64)>) {
-        if name.len() > LONGEST_NAME {
-            return self.doubt(format!("a name or a guard has {} bytes, over the limit of 1 MiB", name.len()));
-        }
-        let path =
-            if kind == Kind::Program { observe::search_path(name).1 } else { kind.names_a_path().then(|| name.into()) };
-        let place = match path.as_deref().map(Place::new).transpose() {
-            Ok(place) => place,
-            Err(error) => return self.doubt(format!("\"{}\" is no path: {error}", Escaped(name.as_bytes()))),
-        };
-        let has_room = self.0.notes.lock().add(Note { kind, name: name.as_bytes().into(), place, found });
-        if !has_room {
-            self.doubt(format!("the build has more than {MOST_DEPENDENCIES} dependencies"));
+        // Making a note asks the file system, which is in vain for a value that will not be kept.
+        if self.0.notes.lock().doubt.is_none() {
+            let note = Note::new(kind, name, found);
+            self.0.notes.lock().add(note);
         }
     }
 }

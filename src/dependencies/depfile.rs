@@ -1,8 +1,12 @@
 //! A compiler's dependency file, as `-MD` writes it: rules in the syntax of Make.
 
-/// The prerequisites of all rules. `None` if there is no rule, or a line is something else.
-pub fn parse(mut text: &[u8]) -> Option<Vec<Vec<u8>>> {
-    let (mut prerequisites, mut word) = (Vec::new(), Vec::new());
+use std::collections::BTreeSet;
+
+use super::dependency::MOST_DEPENDENCIES;
+
+/// The prerequisites of all rules. Otherwise what is wrong, to follow the file's name.
+pub fn parse(mut text: &[u8]) -> Result<BTreeSet<Vec<u8>>, String> {
+    let (mut prerequisites, mut word) = (BTreeSet::new(), Vec::new());
     let (mut has_rule, mut has_target, mut is_past_colon) = (false, false, false);
     loop {
         // Backslashes are doubled only before a blank, and an odd one left over makes that blank part of the name.
@@ -27,14 +31,19 @@ pub fn parse(mut text: &[u8]) -> Option<Vec<Vec<u8>>> {
             prerequisites.extend(Some(std::mem::take(&mut word)).filter(|_| is_past_colon));
         }
         match text.first() {
+            _ if prerequisites.len() > MOST_DEPENDENCIES => {
+                return Err(format!("lists over {MOST_DEPENDENCIES} files"));
+            }
             Some(b':') if ends_word => (has_rule, is_past_colon) = (true, true),
-            Some(b'\n') | None if has_target && !is_past_colon => return None,
+            Some(b'\n') | None if has_target && !is_past_colon => break,
             Some(b'\n') => (has_target, is_past_colon) = (false, false),
-            None => return has_rule.then_some(prerequisites),
+            None if has_rule => return Ok(prerequisites),
+            None => break,
             _ => {}
         }
         text = &text[taken..];
     }
+    Err("is not a dependency file".into())
 }
 
 #[cfg(test)]
@@ -42,7 +51,7 @@ mod tests {
     use super::parse;
 
     fn names(text: &[u8]) -> Option<Vec<String>> {
-        parse(text).map(|names| names.iter().map(|name| String::from_utf8_lossy(name).into()).collect())
+        parse(text).ok().map(|names| names.iter().map(|name| String::from_utf8_lossy(name).into()).collect())
     }
 
     #[test]
@@ -50,13 +59,20 @@ mod tests {
         assert_eq!(names(b"a.o: a.c \\\n inc/a.h\ninc/a.h:\n").unwrap(), ["a.c", "inc/a.h"]);
         assert_eq!(names(b"a.o a.d : a.cu \\\r\n    b.h\\\r\n\r\nb.o: c:d.h").unwrap(), ["a.cu", "b.h", "c:d.h"]);
         assert_eq!(names(b"a.o:").unwrap(), [""; 0]);
+        assert_eq!(names("\u{feff}a.o: a.c b:\r\nb::\r\n".as_bytes()).unwrap(), ["a.c", "b:"]);
     }
 
     #[test]
     fn escapes_are_undone() {
         let text = br"my\ a.o: my\ a.h \#b.h $$c.h d\e.h f\\\ g.h h\\ i\:j.h";
-        assert_eq!(names(text).unwrap(), ["my a.h", "#b.h", "$c.h", r"d\e.h", r"f\ g.h", r"h\", "i:j.h"]);
-        assert_eq!(parse(b"a.o: \xff.h").unwrap(), [b"\xff.h"]);
+        assert_eq!(names(text).unwrap(), ["#b.h", "$c.h", r"d\e.h", r"f\ g.h", r"h\", "i:j.h", "my a.h"]);
+        assert_eq!(parse(b"a.o: \xff.h").unwrap(), [b"\xff.h".to_vec()].into());
+    }
+
+    #[test]
+    fn more_files_than_a_build_may_name_are_refused() {
+        let names: Vec<_> = (0..=super::MOST_DEPENDENCIES).map(|number| number.to_string()).collect();
+        assert_eq!(parse(format!("a.o: {}", names.join(" ")).as_bytes()).unwrap_err(), "lists over 100000 files");
     }
 
     #[test]

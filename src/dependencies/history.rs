@@ -66,6 +66,8 @@ impl History {
 
     /// Whether a link on the way is new, or a folder on the way was moved there. The path resolves, so it has no loop.
     fn was_redirected(&mut self, path: &Path) -> bool {
+        // With a slash at its end, a link would be followed and not seen.
+        let path = path.components().as_path();
         let Some(parent) = path.parent().filter(|_| self.steady.insert(path.into())) else { return false };
         let Ok(step) = fs::symlink_metadata(path) else { return true };
         let is_recent = changed_at(&step) >= self.since;

@@ -12,6 +12,6 @@ mod notes;
 mod observe;
 mod roots;
 
-pub use build::{Build, Habit, OpenBuild, inherit};
+pub use build::{Build, Habit, Heirs, OpenBuild};
 pub use check::{Dependencies, Surroundings};
 pub use dependency::{Dependency, decode_list, encode_list, take_number};

@@ -1,52 +1,82 @@
 //! What a builder has said so far, and how that becomes its value's dependencies.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
+use std::ffi::OsStr;
 use std::fs;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use super::check::{Dependencies, Surroundings};
-use super::dependency::{Content, Dependency, Kind, MOST_DEPENDENCIES};
+use super::dependency::{Content, Dependency, Kind, LONGEST_NAME, MOST_DEPENDENCIES};
 use super::history::{History, Time};
 use super::observe;
 use super::roots::Roots;
 use crate::deadline::Deadline;
-use crate::text::Escaped;
+use crate::text::{Escaped, shorten};
 
 /// A path, as it was when the builder named it. The working directory and the links may be different later.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
     absolute: PathBuf,
-    /// Without links, if it exists.
-    real: Option<PathBuf>,
+    /// Without links, as far as it existed.
+    real: PathBuf,
+    /// Of what was there.
+    stamp: Option<u64>,
 }
 
 impl Place {
     pub fn new(path: &Path) -> io::Result<Self> {
-        Ok(Self { absolute: std::path::absolute(path)?, real: fs::canonicalize(path).ok() })
+        let absolute = std::path::absolute(path)?;
+        if absolute.as_os_str().len() >= libc::PATH_MAX as usize {
+            return Err(ErrorKind::InvalidFilename.into());
+        }
+        let resolve = |start: &Path| {
+            Some(fs::canonicalize(start).ok()?.iter().chain(absolute.strip_prefix(start).ok()?).collect())
+        };
+        let real = absolute.ancestors().find_map(resolve).ok_or(ErrorKind::NotFound)?;
+        Ok(Self { stamp: observe::stamp(&absolute), absolute, real })
     }
 
-    /// Whether the way to `path` starts here.
-    fn leads_to(&self, path: &Path) -> bool {
-        path.starts_with(&self.absolute) || self.real.as_ref().is_some_and(|real| path.starts_with(real))
+    /// `None` for what the build made itself. A way through such a folder, by a link or `..`, is replaced by its end.
+    fn outside(&self, ignored: &HashSet<PathBuf>) -> Option<&Path> {
+        let is_ignored = |path: &Path| path.ancestors().any(|folder| ignored.contains(folder));
+        let may_lead_out = self.real.components().any(|step| step == Component::ParentDir);
+        let path = if is_ignored(&self.absolute) { &self.real } else { &self.absolute };
+        (may_lead_out || !is_ignored(&self.real)).then_some(path)
     }
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Note {
-    pub kind: Kind,
-    pub name: Box<[u8]>,
-    /// Of a path, or of a program that was found.
-    pub place: Option<Place>,
+    kind: Kind,
+    name: Box<[u8]>,
     /// What the value was made from, with its stamp, where that is known already: for a variable, or from another value.
-    pub found: Option<(Content, u64)>,
+    found: Option<(Content, u64)>,
+    /// Of a path, or of a program that was found.
+    place: Option<Place>,
+}
+
+impl Note {
+    /// The error is a doubt.
+    pub fn new(kind: Kind, name: &OsStr, found: Option<(Content, u64)>) -> Result<Self, String> {
+        if name.len() > LONGEST_NAME {
+            return Err(format!("a name or a guard has {} bytes, over the limit of 1 MiB", name.len()));
+        }
+        let path = match kind {
+            Kind::Program => observe::search_path(name).1,
+            _ => kind.names_a_path().then(|| name.into()),
+        };
+        let no_path = |error| format!("\"{}\" is no path: {error}", shorten(Escaped(name.as_bytes()).to_string(), 300));
+        let place = path.as_deref().map(Place::new).transpose().map_err(no_path)?;
+        Ok(Self { kind, name: name.as_bytes().into(), found, place })
+    }
 }
 
 #[derive(Default)]
 pub struct Notes {
     notes: BTreeSet<Note>,
-    pub ignored: Vec<Place>,
+    ignored: HashSet<PathBuf>,
     pub doubt: Option<String>,
 }
 
@@ -60,33 +90,41 @@ impl Notes {
         self.notes.iter().any(|note| note.found.is_none() && !matches!(note.kind, Kind::Absence | Kind::Guard))
     }
 
-    /// False if there are too many.
-    pub fn add(&mut self, note: Note) -> bool {
-        let has_room = self.notes.len() < MOST_DEPENDENCIES || self.notes.contains(&note);
-        self.notes.extend(has_room.then_some(note));
-        has_room
+    pub fn add(&mut self, note: Result<Note, String>) {
+        let doubt = match note {
+            Ok(note) if self.notes.len() < MOST_DEPENDENCIES || self.notes.contains(&note) => {
+                self.notes.insert(note);
+                return;
+            }
+            Ok(_) => format!("the build has more than {MOST_DEPENDENCIES} dependencies"),
+            Err(doubt) => doubt,
+        };
+        self.doubt.get_or_insert(doubt);
+    }
+
+    pub fn ignore(&mut self, place: Place) {
+        self.ignored.extend([place.absolute, place.real]);
     }
 
     /// For a build that began at `started`, under these absolute roots.
     pub fn settle(self, started: Time, roots: Vec<PathBuf>) -> Dependencies {
-        let (mut history, mut finder, mut list, mut doubt) =
-            (History::since(started), Roots::new(&roots), Vec::new(), self.doubt);
+        match self.doubt.clone().map_or_else(|| self.list(started, &roots), Err) {
+            Ok(list) => Dependencies { list, doubt: None, roots },
+            Err(doubt) => Dependencies { list: Vec::new(), doubt: Some(doubt), roots },
+        }
+    }
+
+    fn list(&self, started: Time, roots: &[PathBuf]) -> Result<Vec<Dependency>, String> {
+        let (mut history, mut roots, mut list) = (History::since(started), Roots::new(roots), Vec::new());
         for note in &self.notes {
-            let given: &Path = std::ffi::OsStr::from_bytes(&note.name).as_ref();
+            let given: &Path = OsStr::from_bytes(&note.name).as_ref();
             let place = note.place.as_ref().filter(|_| note.kind.names_a_path());
-            let Some(path) = place.map_or(Some(given), |place| outside(&self.ignored, place)) else { continue };
-            let (content, stamp) = match confirm(note, path, &mut history) {
-                Ok(found) => found,
-                Err(why) => {
-                    doubt.get_or_insert(format!("{} {why}", Escaped(&note.name)));
-                    break;
-                }
-            };
-            let mut names = if place.is_some() { finder.above(path) } else { vec![(0, given)] };
-            if names.is_empty() {
-                // A relative path stays so, since a reader's own build would look in the reader's working directory.
-                names.push((0, if std::path::absolute(given).is_ok_and(|same| same == path) { given } else { path }));
-            }
+            let Some(path) = place.map_or(Some(given), |place| place.outside(&self.ignored)) else { continue };
+            let (content, stamp) =
+                confirm(note, path, &mut history).map_err(|why| format!("{} {why}", Escaped(&note.name)))?;
+            // A relative path stays so, since a reader's own build would look in the reader's working directory.
+            let own_name = if std::path::absolute(given).is_ok_and(|same| same == path) { given } else { path };
+            let names = if place.is_some() { roots.names_of(path, own_name) } else { vec![(0, given)] };
             list.extend(names.into_iter().map(|(root, name)| Dependency {
                 kind: note.kind,
                 root,
@@ -97,18 +135,7 @@ impl Notes {
         }
         list.sort_unstable();
         list.dedup_by(|a, b| a.meaning() == b.meaning());
-        Dependencies { list, doubt, roots }
-    }
-}
-
-/// `None` for what the build made itself. A way through such a folder, by a link or `..`, is replaced by its end.
-fn outside<'a>(ignored: &[Place], place: &'a Place) -> Option<&'a Path> {
-    let is_ignored = |path: &Path| ignored.iter().any(|own| own.leads_to(path));
-    match &place.real {
-        Some(real) if is_ignored(real) => None,
-        _ if !is_ignored(&place.absolute) => Some(&place.absolute),
-        Some(real) => Some(real),
-        None => place.absolute.components().any(|step| step == Component::ParentDir).then_some(&place.absolute),
+        Ok(list)
     }
 }
 
@@ -135,5 +162,10 @@ fn confirm(note: &Note, path: &Path, history: &mut History) -> Result<(Content, 
             ((content, stamp), !Surroundings::default().holds(&here, Deadline::NEVER))
         }
     };
-    if has_changed { Err("changed during the build".into()) } else { Ok(found) }
+    // This needs no clock, so it also sees a change on a server whose clock is behind.
+    let is_as_named = |place: &Place| {
+        note.found.is_some()
+            || place.stamp == observe::stamp(if note.kind.names_a_path() { path } else { &place.absolute })
+    };
+    if has_changed || !note.place.iter().all(is_as_named) { Err("changed during the build".into()) } else { Ok(found) }
 }

@@ -34,6 +34,11 @@ fn stamp_of(file: &Metadata) -> u64 {
     XxHash3_64::oneshot(fields.as_flattened().as_flattened()).max(1)
 }
 
+/// `None` if there is nothing at the path.
+pub fn stamp(path: &Path) -> Option<u64> {
+    fs::metadata(path).ok().as_ref().map(stamp_of)
+}
+
 fn regular(file: Metadata) -> io::Result<Metadata> {
     if file.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
 }

@@ -36,6 +36,9 @@ struct State<T> {
     /// Waiters so far, which numbers them.
     arrivals: u64,
     has_failed: bool,
+    /// That of the first waiter which would build, and whether a later one's differs.
+    variant: Option<u64>,
+    has_other_variants: bool,
 }
 
 pub struct Flight<T> {
@@ -64,6 +67,8 @@ impl<T: Clone> Flight<T> {
                 queue,
                 arrivals: 0,
                 has_failed: false,
+                variant: None,
+                has_other_variants: false,
             }),
             changed: Event::default(),
         });
@@ -138,14 +143,15 @@ impl<T: Clone> Flight<T> {
 
     /// Ends the leader's turn without a value, and says whether a waiter carries on.
     ///
-    /// One failure may be bad luck, so a waiter tries again. A second one is taken as the answer for all of them.
+    /// One failure may be bad luck, so a waiter tries again. A second one is taken as the answer for all of them,
+    /// unless they may be after different variants.
     pub fn give_up(&self, failure: Option<&str>) -> bool {
         let mut state = self.state.lock();
         if !matches!(state.phase, Phase::Led) {
             return false;
         }
         let is_final = failure.is_some() && std::mem::replace(&mut state.has_failed, true);
-        let next = state.queue.front().copied().filter(|_| !is_final);
+        let next = state.queue.front().copied().filter(|_| !is_final || state.has_other_variants);
         let failed = || Phase::Failed(failure.unwrap_or_default().into());
         self.enter(&mut state, next.map_or_else(failed, |next| Phase::Offered(next.number)));
         next.inspect(|next| self.builder.set(next.thread));
@@ -166,6 +172,9 @@ impl<T: Clone> Flight<T> {
         state.stage.suits(intent)?;
         let edge = Edge::new(&self.builder)?;
         state.must_not_wait_for_peers |= intent.waits_for_builds() && !intent.waits_for_peers();
+        if intent.will_build() {
+            state.has_other_variants |= *state.variant.get_or_insert(intent.variant) != intent.variant;
+        }
         state.arrivals += 1;
         let number = state.arrivals;
         state.queue.push_back(Queued { number, thread: edge.thread, only_reads: !intent.will_build() });

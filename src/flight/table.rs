@@ -14,8 +14,8 @@ use crate::key::{Hashed, Key};
 pub enum Standing {
     /// New callers join it, and its value is kept and stored.
     Attached,
-    /// Memory was cleared under it: its value is only stored.
-    Cleared,
+    /// Memory was cleared under it, or it runs beside the attached one: its value is only stored.
+    Aside,
     /// Its value is out of date.
     Detached,
 }
@@ -23,12 +23,12 @@ pub enum Standing {
 /// A flight's leader holds it for as long as it is in here, so no method drops a value.
 pub struct Flights<T> {
     attached: HashTable<Arc<Flight<T>>>,
-    cleared: Vec<Arc<Flight<T>>>,
+    aside: Vec<Arc<Flight<T>>>,
 }
 
 impl<T: Clone> Flights<T> {
     pub fn new() -> Self {
-        Self { attached: HashTable::new(), cleared: Vec::new() }
+        Self { attached: HashTable::new(), aside: Vec::new() }
     }
 
     /// The flight that a new caller joins.
@@ -44,6 +44,11 @@ impl<T: Clone> Flights<T> {
         Ok(flight)
     }
 
+    /// Starts a flight that nobody joins.
+    pub fn start_aside(&mut self, key: Hashed<'_>, stage: Stage) -> Result<Arc<Flight<T>>> {
+        Flight::new(key, stage, false).inspect(|flight| self.aside.push(Arc::clone(flight)))
+    }
+
     fn take_attached(&mut self, key: Hashed<'_>) -> Option<Arc<Flight<T>>> {
         let entry = self.attached.find_entry(key.wide_hash(), |flight| flight.key() == key).ok()?;
         Some(entry.remove().0).filter(|flight| !flight.is_inherited())
@@ -52,19 +57,19 @@ impl<T: Clone> Flights<T> {
     /// Detaches every flight of the key, and returns the one that was attached.
     #[inline]
     pub fn detach(&mut self, key: Hashed<'_>) -> Option<Arc<Flight<T>>> {
-        if !self.cleared.is_empty() {
-            self.cleared.retain(|flight| flight.key() != key);
+        if !self.aside.is_empty() {
+            self.aside.retain(|flight| flight.key() != key);
         }
         if self.attached.is_empty() { None } else { self.take_attached(key) }
     }
 
     pub fn detach_if(&mut self, unwanted: impl Fn(Key<'_>) -> bool) {
         self.attached.retain(|flight| !unwanted(flight.key().key));
-        self.cleared.retain(|flight| !unwanted(flight.key().key));
+        self.aside.retain(|flight| !unwanted(flight.key().key));
     }
 
     pub fn clear_memory(&mut self) {
-        self.cleared.extend(self.attached.drain());
+        self.aside.extend(self.attached.drain());
     }
 
     pub fn contains(&self, flight: &Arc<Flight<T>>) -> bool {
@@ -76,7 +81,7 @@ impl<T: Clone> Flights<T> {
         let is_it = |other: &Arc<_>| Arc::ptr_eq(other, flight);
         let standing = match self.attached.find_entry(flight.key().wide_hash(), is_it).map(|entry| entry.remove()) {
             Ok(_) => Standing::Attached,
-            Err(_) if self.cleared.extract_if(.., |other| is_it(other)).count() > 0 => Standing::Cleared,
+            Err(_) if self.aside.extract_if(.., |other| is_it(other)).count() > 0 => Standing::Aside,
             Err(_) => Standing::Detached,
         };
         if flight.is_inherited() { Standing::Detached } else { standing }

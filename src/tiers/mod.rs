@@ -24,7 +24,7 @@ pub use findings::{Findings, Obstacle};
 pub use key_list::{KeyList, ListedKey};
 pub use pending::Keyed;
 pub use reading::Reading;
-pub use search::{Search, Step};
+pub use search::{MOST_BUILDS_AWAITED, Search, Step};
 pub use stack::{Stores, Tiers};
 pub use survey::Survey;
 pub use tier::StoreStats;

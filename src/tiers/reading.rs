@@ -6,23 +6,33 @@ use super::findings::{Findings, Obstacle};
 use super::stack::{Stores, Tiers};
 use super::write::{Placement, Writing};
 use crate::deadline::Deadline;
-use crate::dependencies::Surroundings;
+use crate::dependencies::{Dependency, Surroundings};
 use crate::key::{Hashed, OwnedKey};
 use crate::log::log;
 use crate::store::format::Flaw;
-use crate::store::{Contents, Found, Head, Id, Stored, Trouble};
+use crate::store::{Contents, Found, Head, Id, Manifest, Stored, Trouble};
 
 /// What is known of one store.
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Probe {
     /// What lies under the key's name, and has been read. It stays there, since others may have a use for it.
     head: Option<Head>,
+    manifest: Manifest,
     /// The entries in that manifest which fit and are still to be fetched, oldest first.
     untried: Vec<u64>,
     /// It cannot be read, or could not take an entry, so a claim there is pointless.
     is_useless: bool,
     /// It has answered, but not with the entry that was used.
     has_missed: bool,
+}
+
+impl Probe {
+    /// Whether the manifest lists this version with the entry's very dependencies.
+    fn has_listed(&self, stored: &Stored) -> bool {
+        let own = || stored.dependencies.iter().map(Dependency::meaning);
+        let listed = self.manifest.variants().find(|&(version, _)| version == stored.version);
+        listed.is_some_and(|(_, needs)| needs.into_iter().map(Dependency::meaning).eq(own()))
+    }
 }
 
 pub struct Reading<'a> {
@@ -48,7 +58,7 @@ impl<'a> Reading<'a> {
         findings: Findings,
         deadline: Deadline<'a>,
     ) -> Self {
-        let (id, probes) = (tiers.scope.id_of(key.key), vec![Probe::default(); stores.len()]);
+        let (id, probes) = (tiers.scope.id_of(key.key), stores.iter().map(|_| Probe::default()).collect());
         Self { tiers, stores, key, id, deadline, surroundings, probes, last: Default::default(), findings }
     }
 
@@ -130,19 +140,17 @@ impl<'a> Reading<'a> {
             Some(Found::Nothing) => (true, listed.map(|_| Obstacle::Gone)),
             Some(Found::Entry((_, Contents::Manifest(manifest)))) => {
                 let fitting = manifest.fitting(self.surroundings, deadline);
-                (
-                    true,
-                    fitting
-                        .map(|versions| probe.untried = versions.into_iter().rev().collect())
-                        .err()
-                        .map(Obstacle::Unfit),
-                )
+                probe.untried = fitting.iter().flatten().rev().copied().collect();
+                probe.manifest = manifest;
+                (true, fitting.err().map(Obstacle::Unfit))
             }
             Some(Found::Entry((_, Contents::Value(stored)))) => {
                 if !self.is_wanted(stored.version) {
                     return None;
                 }
-                let Some(change) = self.surroundings.change(&stored.dependencies, deadline) else {
+                let is_checked = listed.is_some() && self.probes[position].has_listed(&stored);
+                let unchecked = if is_checked { &[][..] } else { &stored.dependencies };
+                let Some(change) = self.surroundings.change(unchecked, deadline) else {
                     log!(Debug, "store {store}: loaded entry {name}");
                     return Some(stored);
                 };
@@ -166,7 +174,8 @@ impl<'a> Reading<'a> {
         self.findings.misleading.extend(listed.filter(|_| is_listed_in_vain).map(|version| (store.clone(), version)));
         obstacle.into_iter().for_each(|obstacle| self.meet(obstacle));
         if !is_usable {
-            self.probes[position] = Probe { is_useless: true, untried: Vec::new(), ..self.probes[position] };
+            self.probes[position].is_useless = true;
+            self.probes[position].untried.clear();
         }
         None
     }

@@ -13,8 +13,9 @@ use crate::log::log;
 use crate::store::{Attempt, Claim, Stored, Trouble};
 use crate::sys::clock;
 
-/// A peer may be building another variant of the key. After so many such builds, a waiter builds its own side by side.
-const MOST_BUILDS_AWAITED: u32 = 3;
+/// Another thread or process may be building another variant of the key, or a value that is not kept. After so many such
+/// builds, a waiter builds its own side by side.
+pub const MOST_BUILDS_AWAITED: u32 = 3;
 
 /// How often a waiter looks whether a release has been announced, which takes no request.
 const LISTENING_INTERVAL: Duration = Duration::from_millis(10);
