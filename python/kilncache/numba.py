@@ -161,15 +161,8 @@ def enable(location: Store | Location | None = None) -> Cache[bytes]:
     """Keeps the functions that have `cache=True` in a store, where processes compile each one once between them.
 
     Call it before anything is compiled. Another call changes the store.
-
-    Args:
-        location: A `Store`, or what `Store` takes; without one, the stores that the environment names.
-
-    Returns:
-        The cache, for its `stats` and `report`.
-
-    Raises:
-        UnsupportedError: Numba's internals differ from those expected.
+    `location` is a `Store` or what `Store` takes, and by default the environment's stores. Returns the cache, or raises
+    `UnsupportedError` if the framework's internals differ from those expected.
     """
     require("Numba", _numba().__version__, _TESTED, _SEAMS)
     versions = " ".join(f"{name} {sys.modules[name].__version__}" for name in ("numba", "llvmlite", "numpy"))

@@ -9,6 +9,7 @@ import contextvars
 import functools
 import importlib
 import os
+import shutil
 import sysconfig
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,8 +17,8 @@ from typing import Any, NamedTuple
 from ._adapters.adapter import Call, Seam, replace, require
 from ._adapters.claims import Claim, Entries, assigned
 from ._adapters.libraries import Places, digest_of, host, install
-from ._cache.archive import File, pack, unpack
 from ._cache.cache import Cache
+from ._cache.directory import Directory, _unpack
 from ._cache.store import Location, Store
 from ._keys.walker import SCALARS
 
@@ -77,7 +78,8 @@ def _get_group(call: Call) -> Any:
     manager, name = call.arguments["self"], call.arguments["filename"]
 
     def load(data: bytes) -> dict[str, str]:
-        paths = {each: manager.put(file.content, each) for each, file in unpack(data).items()}
+        folder = _unpack(data)
+        paths = {file.name: manager.put(file.read_bytes(), file.name) for file in folder.path.iterdir()}
         _triton().compiler.CompiledKernel(current.arguments["src"], paths, "")  # Raises if it cannot be read.
         with assigned(_current, None):
             manager.put_group(name, paths)  # No reader looks at the files before this.
@@ -87,9 +89,14 @@ def _get_group(call: Call) -> Any:
 
 
 def _put_group(call: Call) -> Any:
+    def save() -> bytes:
+        folder = Directory()
+        for name, path in call.arguments["group"].items():
+            shutil.copyfile(path, folder / name)
+        return folder._handle.pack()
+
     if (current := _current.get()) is not None:
-        group = call.arguments["group"]
-        current.claim.publish(lambda: pack({name: File(Path(path).read_bytes()) for name, path in group.items()}))
+        current.claim.publish(save)
     return call.proceed()
 
 
@@ -119,15 +126,8 @@ def enable(location: Store | Location | None = None) -> Cache[bytes]:
     """Keeps Triton's kernels in a store, where processes compile each one once between them.
 
     Call it before a kernel is first launched. Another call changes the store.
-
-    Args:
-        location: A `Store`, or what `Store` takes; without one, the stores that the environment names.
-
-    Returns:
-        The cache, for its `stats` and `report`.
-
-    Raises:
-        UnsupportedError: Triton's internals differ from those expected.
+    `location` is a `Store` or what `Store` takes, and by default the environment's stores. Returns the cache, or raises
+    `UnsupportedError` if the framework's internals differ from those expected.
     """
     version = _triton().__version__
     require("Triton", version, _TESTED, _SEAMS)

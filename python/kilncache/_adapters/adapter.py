@@ -17,16 +17,11 @@ class UnsupportedError(RuntimeError):
     """The installed framework differs from those that its adapter was written for. Nothing was changed."""
 
 
-_warned: set[str] = set()
-
-
 def or_warn(name: str, install: Callable[[], object]) -> None:
     try:
         install()
     except Exception as error:
-        if name not in _warned:
-            _warned.add(name)
-            warn(f"{name} runs on its own cache: {error}")
+        warn(f"{name} runs on its own cache: {error}")
 
 
 # ---- Seams ----

@@ -8,6 +8,7 @@ JAX's releases add, drop and move parameters of those functions, so arguments ar
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import importlib
 import inspect
@@ -17,12 +18,12 @@ import threading
 from typing import Any, NamedTuple
 
 from .._adapters.adapter import Call, Seam, UnsupportedError, difference, open_cache, replace
+from .._adapters.claims import assigned
 from .._cache.cache import Cache
 from .._cache.log import warn
 from .._cache.store import Store
 from .._native import compat_cpu
 from ._compilation import Compilation, Loaded, current
-from ._peek import Peeker
 from ._preload import Preloader, Request
 
 _OLDEST, _NEWEST = "0.6.1", "0.12.2"
@@ -67,7 +68,6 @@ class _Settings(NamedTuple):
     """What one call of `enable` has set up."""
 
     cache: Cache[bytes]
-    peeker: Peeker
     preloader: Preloader
     multiprocess_wait: bool | None
 
@@ -123,13 +123,8 @@ class _Hooks:
         compilation = Compilation(settings.cache, arguments["computation"], wait_for_peers=may_wait, shared_by=ranks)
         is_first = min(devices, key=lambda device: device.id).process_index == arguments["backend"].process_index()
         scope = _Scope(settings, bool(arguments["host_callbacks"]), shares_binary and is_first, [])
-        tokens = current.set(compilation), _scope.set(scope)
-        try:
+        with contextlib.closing(compilation), assigned(current, compilation), assigned(_scope, scope):
             return call.proceed()
-        finally:
-            current.reset(tokens[0])
-            _scope.reset(tokens[1])
-            compilation.close()
 
     def _get_cache(self, call: Call) -> Any:
         return current.get() or _guessed.get() or call.proceed()
@@ -161,7 +156,7 @@ class _Hooks:
                 _pass_on(arguments["cache_key"], data)
             return loaded
 
-        return compilation.load_or_claim(key, load, lambda: scope.settings.peeker.get(arguments["cache_key"]))
+        return compilation.load_or_claim(key, load, lambda: preloader.peek(arguments["cache_key"]))
 
     def _write(self, call: Call) -> None:
         """Unlike JAX's, this writes on any rank: the one that holds the claim is the one that others wait for."""
@@ -217,18 +212,11 @@ def enable(
     """Keeps JAX's compiled executables in a store, where processes compile each one once between them.
 
     It may be called at any time, and applies to the compiles that follow. Another call changes the store.
+    `location` is a `Store` or what `Store` takes, and by default the environment's stores. Returns the cache, or raises
+    `UnsupportedError` if JAX's internals differ from those expected.
 
-    Args:
-        location: A `Store`, or what `Store` takes; without one, the stores that the environment names. A directory has
-            `jax_compilation_cache_max_size` as its budget, if that is set.
-        multiprocess_wait: Whether a compile whose devices span processes waits for a peer. By default only on
-            the CPU: elsewhere such compiles may talk to each other, and then all of them must run.
-
-    Returns:
-        The cache, for its `stats` and `report`.
-
-    Raises:
-        UnsupportedError: JAX's internals differ from those expected.
+    `multiprocess_wait` says whether a compile whose devices span processes waits for a peer. By default it does only on
+    the CPU: elsewhere such compiles may talk to each other, and then all of them must run.
     """
     global _hooks
     jax: Any = importlib.import_module("jax")
@@ -246,8 +234,7 @@ def enable(
         # JAX's key covers jaxlib, the backend and XLA's flags.
         compat = f"jax {jax.__version__} {compat_cpu()}"
         cache = open_cache("jax", compat, location, max_entries=_ENTRIES_IN_MEMORY)
-        peeker, preloader = Peeker(compat, location), Preloader(compat, location, _load_guess)
-        settings = _Settings(cache, peeker, preloader, multiprocess_wait)
+        settings = _Settings(cache, Preloader(compat, location, _load_guess), multiprocess_wait)
 
         # XLA's own caches would put the path in jax_compilation_cache_dir into every key.
         jax.config.update("jax_persistent_cache_enable_xla_caches", "none")

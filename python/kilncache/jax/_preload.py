@@ -15,12 +15,12 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future
 from typing import Any, NamedTuple
 
 from .._adapters.adapter import open_cache
+from .._cache.request import settings
 from .._cache.store import Location, Store
-from ._peek import CallingThread
 
 # Guesses that have not been asked for: the most there may be, their size as stored, and for how many idle seconds.
 _MOST_GUESSES, _MOST_BYTES, _PATIENCE = 32, 64 << 20, 120
@@ -37,17 +37,22 @@ class Request(NamedTuple):
     options: str
 
 
+class _CallingThread(Executor):
+    """With this executor, a prefetch has ended by the time that it returns."""
+
+    def submit(self, task: Any, /, *_: Any, **__: Any) -> Any:
+        task()
+
+
 class Preloader:
     def __init__(
         self, compat: str, location: Store | Location | None, load: Callable[[Any, Request, bytes], Any]
     ) -> None:
-        # Only the second thread prefetches from these, and it takes what they read as they deserialize it.
-        opened = functools.partial(
-            open_cache, compat=compat, location=location, serialize=bytes, executor=CallingThread(), max_threads=1
-        )
-        self._requests = opened("jax (programs to preload)", max_entries=_MOST_GUESSES, deserialize=self._preload)
-        self._read: list[bytes] = []
-        self._entries = opened("jax", max_entries=0, deserialize=self._read.append)
+        opened = functools.partial(open_cache, compat=compat, location=location, executor=_CallingThread())
+        self._entries = opened("jax")
+        # Only the second thread prefetches from this, and it takes each request as that is deserialized.
+        hooks: dict[str, Any] = {"serialize": bytes, "deserialize": self._preload}
+        self._requests = opened("jax (programs to preload)", max_entries=_MOST_GUESSES, max_threads=1, **hooks)
         self._load, self._size = load, 0
         self._lock = threading.Lock()
         self._guesses: dict[Request, Future[tuple[bytes, Any]]] = {}
@@ -65,6 +70,13 @@ class Preloader:
         atexit.register(self._end)
         with contextlib.suppress(RuntimeError):  # No thread can be started.
             self._thread.start()
+
+    def peek(self, key: object) -> bytes | None:
+        """Reads an entry on the chance that it is there. A miss is neither counted nor explained."""
+        self._entries.prefetch([key])
+        found: bytes | None = self._entries._handle.probe(key, settings({}))
+        self._entries.erase(key, memory_only=True)
+        return found
 
     def take(self, request: Request, data: bytes) -> Any:
         """What was loaded from these bytes for this request, or None."""
@@ -93,9 +105,11 @@ class Preloader:
     def _preload(self, listed: bytes) -> bytes:
         with contextlib.suppress(Exception):  # Whatever is wrong, the real request will meet it too.
             key, platform, devices, options = json.loads(listed)
-            if platform == self._backend.platform and not self._ending.is_set():
-                self._entries.prefetch([json.loads(key)])
-                data = self._read.pop()
+            if (
+                platform == self._backend.platform
+                and not self._ending.is_set()
+                and (data := self.peek(json.loads(key)))
+            ):
                 self._size += len(data)
                 if self._size <= _MOST_BYTES:
                     self._guess(Request(key, platform, tuple(devices), options), data)

@@ -61,15 +61,8 @@ def enable(location: Store | Location | None = None) -> Cache[bytes]:
     """Keeps what torch.compile and `cpp_extension.load` make in a store, where processes build each thing once.
 
     It applies to the compiles that follow. Another call changes the store.
-
-    Args:
-        location: A `Store`, or what `Store` takes; without one, the stores that the environment names.
-
-    Returns:
-        The cache, for its `stats` and `report`.
-
-    Raises:
-        UnsupportedError: PyTorch's internals differ from those expected.
+    `location` is a `Store` or what `Store` takes, and by default the environment's stores. Returns the cache, or raises
+    `UnsupportedError` if the framework's internals differ from those expected.
     """
     for module in _PARTS:
         _require(module)

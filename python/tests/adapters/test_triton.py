@@ -1,10 +1,11 @@
+import io
 import sys
+import zipfile
 
 import pytest
 from promises import Promises
 
 import kilncache.triton
-from kilncache._cache.archive import File, pack
 
 # Line tables would put each machine's paths into the binaries that are compared.
 VARIABLES = {"KILN_ENABLE": "triton", "TRITON_DISABLE_LINE_INFO": "1"}
@@ -24,8 +25,9 @@ def test_a_kernel_is_one_entry_and_an_edit_is_explained(machine):
 
 
 def test_an_entry_cannot_write_outside_its_folder(machine):
-    escaping = pack({"../../escaped": File(b"")})
-    machine().edit("spy.py", 'b"garbage"', repr(escaping)).run(PROGRAM, FAULT="garbage")
+    with zipfile.ZipFile(escaping := io.BytesIO(), "w") as archive:
+        archive.writestr("../../escaped", b"")
+    machine().edit("spy.py", 'b"garbage"', repr(escaping.getvalue())).run(PROGRAM, FAULT="garbage")
     assert len((host := machine()).run(PROGRAM).compiled) == 2
     assert not list(host.home.rglob("escaped"))
 
