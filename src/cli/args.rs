@@ -56,7 +56,7 @@ pub enum Command {
         #[command(flatten)]
         filter: Filter,
     },
-    /// Show an entry, with its whole key
+    /// Show an entry with its whole key and its dependencies, or a manifest with its entries
     #[command(allow_missing_positional = true)]
     Show {
         #[arg(help = STORE)]
@@ -75,7 +75,7 @@ pub enum Command {
     Verify {
         #[arg(help = STORE)]
         store: Option<OsString>,
-        /// Remove the damaged entries, so that they are built again
+        /// Remove the damaged entries, so that they are built again, and mend stale manifests
         #[arg(long)]
         repair: bool,
         #[command(flatten)]

@@ -1,12 +1,12 @@
-//! The entries of a store, with what their headers say.
+//! The entries of a store, with what their headers say. Filters choose among values, and a manifest goes with its variants.
 
 use std::cmp::{Ordering, Reverse};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use kilncache::format::{self, Flaw, Header};
+use kilncache::format::{self, Flaw, Header, Holds};
 use kilncache::internal::{Admin, Id, Listed, shorten};
 use kilncache::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
@@ -17,11 +17,38 @@ use crate::output::{self, Table, cell};
 use crate::sorted::Sorted;
 use crate::work::Work;
 
+/// A job writes a variant and then lists it. One that is younger than this may be between the two.
+const TIME_TO_BE_LISTED: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Role {
+    /// A value under its key's name, or something that is unreadable or misplaced.
+    Alone,
+    /// A value that the manifest of this name should list.
+    Variant(#[serde(with = "IdFields")] Id),
+    Manifest,
+}
+
+impl Role {
+    fn of(id: Id, header: &Header<'_>, holds: Holds) -> Self {
+        match (Id::of_key(header), holds) {
+            (own, Holds::Manifest) if id == own => Self::Manifest,
+            (own, Holds::Value | Holds::DependentValue) if id != own && id == own.of_variant(header.created_ns) => {
+                Self::Variant(own)
+            }
+            _ => Self::Alone,
+        }
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Entry {
     #[serde(with = "IdFields")]
     pub id: Id,
+    pub role: Role,
     pub size: u64,
+    /// The size of the key's manifest, for the youngest of its variants that were selected. Otherwise 0.
+    pub manifest_size: u64,
     pub version: u64,
     /// Since 1970.
     used: Option<Duration>,
@@ -50,6 +77,10 @@ pub fn describe(flaw: Flaw) -> String {
     }
 }
 
+pub fn just_removed(id: Id) -> Error {
+    Error::new(ErrorKind::Io, format!("entry {id} has just been removed"))
+}
+
 pub fn created(header: &Header<'_>) -> SystemTime {
     UNIX_EPOCH + Duration::from_nanos(header.created_ns)
 }
@@ -60,6 +91,8 @@ impl Entry {
         let header = parsed.as_ref().ok();
         Self {
             id,
+            role: header.map_or(Role::Alone, |header| Role::of(id, header, format::holds(start))),
+            manifest_size: 0,
             size: if size == 0 { format::check_head(start).unwrap_or(0) } else { size },
             version: format::version(start),
             used: used.map(|used| used.duration_since(UNIX_EPOCH).unwrap_or_default()),
@@ -70,6 +103,25 @@ impl Entry {
             build_time: Duration::from_nanos(header.map_or(0, |header| header.build_ns)),
             key: header.map(|header| header.key.brief()).unwrap_or_default(),
         }
+    }
+
+    /// The name of its key.
+    pub fn key_id(&self) -> Id {
+        if let Role::Variant(id) = self.role { id } else { self.id }
+    }
+
+    pub fn is_value(&self) -> bool {
+        self.role != Role::Manifest
+    }
+
+    /// What it takes to keep it. Summed over a selection, this counts each manifest once.
+    pub fn footprint(&self) -> u64 {
+        self.size.saturating_add(self.manifest_size)
+    }
+
+    /// The name of the manifest that should list it.
+    pub fn manifest(&self) -> Option<String> {
+        matches!(self.role, Role::Variant(_)).then(|| self.key_id().to_string())
     }
 
     fn passes(&self, filter: &Filter) -> bool {
@@ -88,7 +140,7 @@ impl Entry {
         json!({
             "id": self.id.to_string(), "name": self.name, "compat": self.compat, "bytes": self.size,
             "age_seconds": self.age.as_secs_f64(), "build_ns": self.build_time.as_nanos() as u64, "key": self.key,
-            "flaw": self.flaw,
+            "flaw": self.flaw, "manifest": self.manifest(),
         })
     }
 }
@@ -116,34 +168,86 @@ pub fn sorting_failed(error: io::Error) -> Error {
     Error::new(ErrorKind::Io, format!("cannot sort the entries in the temporary directory: {error}"))
 }
 
-/// The entries that pass the filter.
+/// The values that pass the filter, and the manifests that pass it and have no variant to go with.
 pub fn select(
     store: &Admin,
     filter: &Filter,
     order: impl Fn(&Entry, &Entry) -> Ordering + 'static,
     work: &Work,
 ) -> Result<Sorted<Entry>> {
-    let read = |listed: &Listed| {
-        Ok(store.header(listed.id)?.map(|start| Entry::new(*listed, &start)).filter(|entry| entry.passes(filter)))
-    };
-    let (mut entries, mut outcome, progress) = (Sorted::new(order), Ok(()), work.progress("reading"));
+    // Each manifest, followed by its variants.
+    let mut related = Sorted::new(|a: &Entry, b: &Entry| {
+        (a.key_id(), a.is_value()).cmp(&(b.key_id(), b.is_value())).then_with(|| youngest_first(a, b))
+    });
+    let (mut selected, mut outcome, progress) = (Sorted::new(order), Ok(()), work.progress("reading"));
+    let read = |listed: &Listed| Ok(store.header(listed.id)?.map(|start| Entry::new(*listed, &start)));
     store.list(|page| {
         if outcome.is_ok() {
-            outcome = work.each_of(&progress, &page, read).into_iter().try_for_each(|entry| entries.push(entry));
+            outcome = work.each_of(&progress, &page, read).into_iter().try_for_each(|entry| match entry.role {
+                Role::Alone if entry.passes(filter) => selected.push(entry),
+                Role::Alone => Ok(()),
+                Role::Variant(_) | Role::Manifest => related.push(entry),
+            });
         }
     })?;
-    outcome.map(|()| entries).map_err(sorting_failed)
+    outcome.and_then(|()| select_related(related, filter, &mut selected)).map(|()| selected).map_err(sorting_failed)
 }
 
-/// The ids of the entries that pass the filter, the youngest first.
-pub fn select_ids(store: &Admin, filter: &Filter, work: &Work) -> Result<Vec<Id>> {
-    let mut ids = Vec::new();
+fn select_related(mut related: Sorted<Entry>, filter: &Filter, selected: &mut Sorted<Entry>) -> io::Result<()> {
+    // Of the last manifest: itself until one of its variants comes, and its size until one of them is selected.
+    let (mut childless, mut uncounted) = (None::<Entry>, None::<(Id, u64)>);
+    related.for_each(|entry| {
+        if let Some(manifest) = childless.take().filter(|manifest| manifest.id != entry.key_id()) {
+            selected.push(manifest)?;
+        }
+        if !entry.is_value() {
+            (childless, uncounted) = (entry.passes(filter).then(|| entry.clone()), Some((entry.id, entry.size)));
+        } else if entry.passes(filter) {
+            let manifest_size = uncounted.take().filter(|&(id, _)| id == entry.key_id()).map_or(0, |(_, size)| size);
+            selected.push(Entry { manifest_size, ..entry.clone() })?;
+        }
+        Ok(())
+    })?;
+    childless.map_or(Ok(()), |manifest| selected.push(manifest))
+}
+
+/// What was selected of one key.
+pub struct Family {
+    /// The key's name.
+    pub id: Id,
+    /// What lies under that name. `None` where variants have lost their manifest.
+    pub head: Option<Holds>,
+    /// The youngest first.
+    pub variants: Vec<Variant>,
+}
+
+pub struct Variant {
+    pub version: u64,
+    /// If so, it is no fault that the manifest does not list it yet.
+    pub is_new: bool,
+}
+
+/// The same selection by keys, the youngest first.
+pub fn select_families(store: &Admin, filter: &Filter, work: &Work) -> Result<Vec<Family>> {
+    let (mut families, mut positions) = (Vec::new(), HashMap::new());
     let add = |entry: &Entry| {
-        ids.push(entry.id);
+        let family = |head| Family { id: entry.key_id(), head, variants: Vec::new() };
+        match entry.role {
+            Role::Alone => families.push(family(Some(Holds::Value))),
+            Role::Manifest => families.push(family(Some(Holds::Manifest))),
+            Role::Variant(id) => {
+                let position = *positions.entry(id).or_insert_with(|| {
+                    families.push(family((entry.manifest_size > 0).then_some(Holds::Manifest)));
+                    families.len() - 1
+                });
+                let variant = Variant { version: entry.version, is_new: entry.age < TIME_TO_BE_LISTED };
+                families[position].variants.push(variant);
+            }
+        }
         Ok(())
     };
     select(store, filter, youngest_first, work)?.for_each(add).map_err(sorting_failed)?;
-    Ok(ids)
+    Ok(families)
 }
 
 /// The start of each half.
@@ -185,6 +289,10 @@ impl ShortId {
     }
 }
 
+fn for_each_value(entries: &mut Sorted<Entry>, mut visit: impl FnMut(&Entry) -> io::Result<()>) -> io::Result<()> {
+    entries.for_each(|entry| if entry.is_value() { visit(entry) } else { Ok(()) })
+}
+
 pub fn write_table(entries: &mut Sorted<Entry>, out: &mut dyn Write) -> io::Result<()> {
     let row = |entry: &Entry| {
         let key = entry.flaw.as_ref().map_or_else(|| shorten(entry.key.clone(), 60), |flaw| format!("({flaw})"));
@@ -192,17 +300,17 @@ pub fn write_table(entries: &mut Sorted<Entry>, out: &mut dyn Write) -> io::Resu
         [short_id(entry.id), cell(&entry.name), cell(&entry.compat), age, output::size(entry.size), build_time, key]
     };
     let mut table = Table::new(["ID", "NAME", "COMPAT", ">AGE", ">SIZE", ">BUILD", "KEY"]);
-    entries.for_each(|entry| {
+    for_each_value(entries, |entry| {
         table.fit(&row(entry));
         Ok(())
     })?;
-    entries.for_each(|entry| out.write_all(table.lines(&row(entry)).as_bytes()))
+    for_each_value(entries, |entry| out.write_all(table.lines(&row(entry)).as_bytes()))
 }
 
 /// As an array whose lines start with `indent`.
 pub fn write_json(entries: &mut Sorted<Entry>, indent: &str, out: &mut dyn Write) -> io::Result<()> {
     let (mut lead, new_line) = ("[", format!("\n{indent}  "));
-    entries.for_each(|entry| {
+    for_each_value(entries, |entry| {
         let object = output::json(&entry.to_json()).trim_end().replace('\n', &new_line);
         write!(out, "{}{new_line}{object}", std::mem::replace(&mut lead, ","))
     })?;

@@ -3,13 +3,14 @@
 use std::ffi::OsStr;
 use std::io::Write;
 
-use kilncache::format::{self, Header};
-use kilncache::internal::{Admin, Check, Listed, Verdict, differences, records};
+use kilncache::format::{self, Header, Holds};
+use kilncache::internal::{Admin, Check, Listed, Manifest, Verdict, differences, records};
 use kilncache::{Error, ErrorKind, Field, Key, KeyKind, Result};
 use serde_json::{Value as Json, json};
 
 use crate::args::{Filter, Order};
 use crate::catalog::{self, Entry, ShortId};
+use crate::dependencies;
 use crate::output::{self, Report, escaped};
 use crate::work::Work;
 
@@ -48,8 +49,7 @@ pub fn ls(store: &Admin, filter: &Filter, order: &Order, work: &Work) -> Result<
 /// An entry's listing and its start.
 fn fetch(store: &Admin, id: &ShortId) -> Result<(Listed, Vec<u8>)> {
     let entry = id.find(store)?;
-    let gone = || Error::new(ErrorKind::Io, format!("entry {} has just been removed", entry.id));
-    Ok((entry, store.header(entry.id)?.ok_or_else(gone)?))
+    Ok((entry, store.header(entry.id)?.ok_or_else(|| catalog::just_removed(entry.id))?))
 }
 
 fn header((entry, start): &(Listed, Vec<u8>)) -> Result<Header<'_>> {
@@ -74,21 +74,36 @@ pub fn show(store: &Admin, id: &ShortId) -> Result<Report> {
     let fetched = fetch(store, id)?;
     let (header, entry) = (header(&fetched)?, Entry::new(fetched.0, &fetched.1));
     let created = humantime::format_rfc3339_seconds(catalog::created(&header)).to_string();
-    let facts = [
-        ("id", entry.id.to_string()),
-        ("name", escaped(header.name)),
-        ("compat", escaped(header.compat)),
-        ("size", output::size(entry.size)),
-        ("build time", output::time(entry.build_time)),
-        ("created", created.clone()),
-        ("age", output::time(entry.age)),
-        ("producer", escaped(header.producer)),
-        ("key", key_lines(header.key).join(&format!("\n{:12}", ""))),
-    ];
+    let listed = dependencies::read(store, entry.id, &fetched.1)?;
     let mut json = entry.to_json();
     (json["key"], json["created"], json["producer"]) =
-        (header.key.to_string().into(), created.into(), header.producer.into());
-    Ok(Report::new(facts.iter().map(|(label, value)| format!("{label:12}{value}\n")).collect(), json, false))
+        (header.key.to_string().into(), created.as_str().into(), header.producer.into());
+    let mut facts = vec![
+        ("id", vec![entry.id.to_string()]),
+        ("name", vec![escaped(header.name)]),
+        ("compat", vec![escaped(header.compat)]),
+        ("size", vec![output::size(entry.size)]),
+        ("build time", Vec::from_iter(entry.is_value().then(|| output::time(entry.build_time)))),
+        ("created", vec![created]),
+        ("age", vec![output::time(entry.age)]),
+        ("producer", vec![escaped(header.producer)]),
+        ("manifest", Vec::from_iter(entry.manifest())),
+        ("key", key_lines(header.key)),
+    ];
+    if format::holds(&fetched.1) == Holds::Manifest {
+        let (entries, common) = dependencies::manifest_lines(entry.id, &listed);
+        facts.extend([("lists", entries), ("all need", common)]);
+        let to_json = |(version, needs): (u64, Vec<_>)| json!({"id": entry.id.of_variant(version).to_string(), "dependencies": dependencies::to_json(&needs)});
+        json["entries"] = listed.variants().map(to_json).collect();
+    } else {
+        let needs = dependencies::of_value(&listed);
+        facts.push(("depends on", needs.iter().copied().map(dependencies::line).collect()));
+        json["dependencies"] = dependencies::to_json(&needs);
+    }
+    let lines = facts.iter().flat_map(|(label, lines)| {
+        lines.iter().enumerate().map(move |(at, line)| format!("{:12}{line}\n", if at == 0 { label } else { "" }))
+    });
+    Ok(Report::new(lines.collect(), json, false))
 }
 
 pub fn diff(store: &Admin, [first, second]: [ShortId; 2]) -> Result<Report> {
@@ -107,11 +122,16 @@ pub fn diff(store: &Admin, [first, second]: [ShortId; 2]) -> Result<Report> {
     } else {
         found.push(("key".into(), Some(a.key.to_string()), Some(b.key.to_string())));
     }
+    let read = |(entry, start): &(Listed, Vec<u8>)| match format::holds(start) {
+        Holds::Manifest => Ok(Manifest::default()),
+        _ => dependencies::read(store, entry.id, start),
+    };
+    found.extend(dependencies::side_by_side([&read(&fetched[0])?, &read(&fetched[1])?]));
     found.retain(|(_, before, after)| before != after);
     let side = |value: &Option<String>| value.clone().unwrap_or("(absent)".into());
     Ok(Report::new(
         found.iter().map(|(path, before, after)| format!("{path}: {} -> {}\n", side(before), side(after))).collect(),
         found.iter().map(|(path, before, after)| json!({"field": path, "first": before, "second": after})).collect(),
-        a.name != b.name || a.compat != b.compat || a.key != b.key,
+        a.key != b.key || !found.is_empty(),
     ))
 }

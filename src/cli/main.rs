@@ -4,12 +4,16 @@
 
 mod args;
 mod catalog;
+mod copy;
+mod dependencies;
 mod inspect;
-mod maintain;
+mod outcomes;
 mod output;
+mod prune;
 mod run;
 mod sorted;
 mod stats;
+mod verify;
 mod work;
 
 use std::io::{self, Write};
@@ -36,20 +40,20 @@ fn run(command: Command, work: &Work) -> Result<Report> {
             let ids = [ShortId::parse(&ids[0])?, ShortId::parse(&ids[1])?];
             inspect::diff(&open(words.pop())?, ids)
         }
-        Command::Verify { store, filter, repair } => maintain::verify(&open(store)?, &filter, repair, work),
+        Command::Verify { store, filter, repair } => verify::verify(&open(store)?, &filter, repair, work),
         Command::Prune { store, filter, budget, dry_run } => {
             if filter.is_empty() && budget.is_unlimited() {
                 let message =
                     "prune needs a filter or a budget, such as --older-than 7d or --max-size 10G; clear removes all";
                 return Err(kilncache::Error::new(kilncache::ErrorKind::InvalidArgument, message));
             }
-            maintain::prune(&open(store)?, &filter, &budget, dry_run, work)
+            prune::prune(&open(store)?, &filter, &budget, dry_run, work)
         }
         Command::Clear { store, filter, dry_run } => {
-            maintain::prune(&open(store)?, &filter, &Default::default(), dry_run, work)
+            prune::prune(&open(store)?, &filter, &Default::default(), dry_run, work)
         }
         Command::Copy { from, to, filter, sign, shared } => {
-            maintain::copy(&open(Some(from))?, || Admin::open(Some(&to), true, shared), &filter, sign, work)
+            copy::copy(&open(Some(from))?, || Admin::open(Some(&to), true, shared), &filter, sign, work)
         }
     }
 }

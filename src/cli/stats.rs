@@ -15,6 +15,8 @@ use crate::work::Work;
 #[derive(Default)]
 struct Sums {
     entries: usize,
+    manifests: usize,
+    /// Of both.
     bytes: u64,
     build_ns: u64,
     youngest: Option<Duration>,
@@ -23,8 +25,9 @@ struct Sums {
 impl Sums {
     /// The youngest comes first.
     fn add(&mut self, entry: &Entry) {
-        self.entries += 1;
-        self.bytes = self.bytes.saturating_add(entry.size);
+        self.entries += usize::from(entry.is_value());
+        self.manifests += usize::from(!entry.is_value() || entry.manifest_size > 0);
+        self.bytes = self.bytes.saturating_add(entry.footprint());
         self.build_ns = self.build_ns.saturating_add(entry.build_time.as_nanos() as u64);
         self.youngest.get_or_insert(entry.age);
     }
@@ -58,7 +61,7 @@ pub fn stats(store: &Admin, filter: &Filter, prometheus: bool, work: &Work) -> R
         json!({"name": name, "compat": compat, "entries": sums.entries, "bytes": sums.bytes, "build_ns": sums.build_ns})
     });
     let json = json!({
-        "store": store, "entries": all.entries, "bytes": all.bytes, "build_ns": all.build_ns,
+        "store": store, "entries": all.entries, "manifests": all.manifests, "bytes": all.bytes, "build_ns": all.build_ns,
         "unreadable": unreadable, "caches": caches.collect::<Json>(),
     });
     Ok(Report::new(text, json, false))
@@ -95,7 +98,7 @@ fn as_prometheus(store: &str, caches: &Caches, unreadable: usize) -> String {
         }
     };
     add("stored_entries", "Entries in the store.", |sums| sums.entries as f64);
-    add("stored_bytes", "Their size.", |sums| sums.bytes as f64);
+    add("stored_bytes", "Their size, with their manifests.", |sums| sums.bytes as f64);
     add("stored_build_seconds", "The time that they took to build.", |sums| sums.build_ns as f64 / 1e9);
     let mut family =
         metrics.family("unreadable_entries", Kind::Gauge, "Entries that are damaged or in a newer format.");

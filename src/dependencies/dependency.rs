@@ -57,6 +57,11 @@ impl Dependency {
         (self.kind, self.root, &self.name, self.content)
     }
 
+    /// Of the content that the build found. All zero if there was none.
+    pub fn digest(&self) -> [u8; 32] {
+        self.content.digest
+    }
+
     pub(super) fn path(&self) -> &Path {
         OsStr::from_bytes(&self.name).as_ref()
     }

@@ -6,14 +6,17 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use super::backend::Listed;
+use super::compression;
 use super::contents::Contents;
-use super::format::{self, Flaw, Holds};
+use super::format::{self, Flaw, Header, Holds};
 use super::handle::Store;
-use super::id::{Id, Scope, is_hex};
+use super::id::{Id, is_hex};
 use super::location::{self, Location};
+use super::manifest::Manifest;
 use super::options::StoreOptions;
 use crate::deadline::Deadline;
 use crate::error::{Error, Result};
+use crate::sys::process;
 
 /// Ctrl-C ends the command, so no request needs a deadline of its own.
 const NEVER: Deadline<'_> = Deadline::NEVER;
@@ -86,17 +89,82 @@ impl Admin {
     }
 
     /// Checks an entry as a cache would, or without `needs_signature` as one that has no secret.
-    pub fn check(&self, id: Id, entry: &[u8], needs_signature: bool) -> Result<(), Flaw> {
-        let (header, _) = format::parse(entry, if needs_signature { self.reader.signing_keys() } else { &[] })?;
-        let holds = format::holds(entry);
-        if (format::is_compressed(entry) || holds != Holds::Value)
-            && let Ok(Err(flaw)) = Contents::of(entry.to_vec())
-        {
-            return Err(flaw);
+    ///
+    /// Returns what a manifest lists, and for a value a list of just that entry.
+    pub fn check(&self, id: Id, entry: &[u8], needs_signature: bool) -> Result<Result<Manifest, Flaw>> {
+        let header = match format::parse(entry, if needs_signature { self.reader.signing_keys() } else { &[] }) {
+            Ok((header, _)) => header,
+            Err(flaw) => return Ok(Err(flaw)),
+        };
+        let (holds, own, version) = (format::holds(entry), Id::of_key(&header), header.created_ns);
+        if id != own && (holds == Holds::Manifest || id != own.of_variant(version)) {
+            return Ok(Err(format::MISPLACED));
         }
-        let own = Scope::new(header.name, header.compat).id_of(header.key);
-        let is_listed = holds != Holds::Manifest && id == own.of_variant(header.created_ns);
-        (id == own || is_listed).then_some(()).ok_or(format::MISPLACED)
+        if holds == Holds::Value && !format::is_compressed(entry) {
+            return Ok(Ok(Manifest::of_one(version, &[])));
+        }
+        Ok(self.on_entry("unpack", id, Contents::of(entry.to_vec()))?.map(|contents| match contents {
+            Contents::Manifest(manifest) => manifest,
+            Contents::Value(stored) => Manifest::of_one(version, &stored.dependencies),
+        }))
+    }
+
+    /// Whether a manifest that is written from here may take this entry's place: both have this secret's signature, or
+    /// neither has any. Otherwise readers would refuse the new one, or it would vouch for what nobody has signed.
+    pub fn signs_alike(&self, entry: &[u8]) -> bool {
+        match self.reader.signing_keys() {
+            [] => !format::has_signature(entry),
+            keys => format::parse(entry, keys).is_ok(),
+        }
+    }
+
+    /// The versions that the manifest under `id` lists, and that the store does not have.
+    pub fn gone(&self, id: Id, manifest: &Manifest) -> Result<Vec<u64>> {
+        let mut gone = Vec::new();
+        for version in manifest.versions() {
+            let is_there = |start: Vec<u8>| match format::parse_header(&start) {
+                Ok(header) => header.created_ns == version && Id::of_key(&header) == id,
+                Err(flaw) => flaw == Flaw::Newer,
+            };
+            gone.extend((!self.header(id.of_variant(version))?.is_some_and(is_there)).then_some(version));
+        }
+        Ok(gone)
+    }
+
+    /// Strikes the entries that are gone from the manifest under `id`, and removes it if it is damaged or none is left.
+    ///
+    /// False if it has to stay as it is: for its signature, or because a job has just rewritten it.
+    pub fn mend(&self, id: Id) -> Result<bool> {
+        let Some(entry) = self.read(id)?.filter(|entry| format::holds(entry) == Holds::Manifest) else {
+            return Ok(true);
+        };
+        let before = match self.check(id, &entry, false)? {
+            Err(Flaw::Newer) => return Ok(true),
+            checked => checked.unwrap_or_default(),
+        };
+        let (gone, version) = (self.gone(id, &before)?, format::version(&entry));
+        let after = Manifest::new(before.variants().filter(|(listed, _)| !gone.contains(listed)));
+        if after.versions().next().is_none() {
+            self.remove(id, version)
+        } else if gone.is_empty() {
+            Ok(true)
+        } else if self.signs_alike(&entry) && self.header(id)?.is_some_and(|now| format::version(&now) == version) {
+            self.write_manifest(id, &entry, &after).map(|()| true)
+        } else {
+            Ok(false)
+        }
+    }
+
+    /// Replaces what lies under a key's name. `sibling` is a checked entry of that key.
+    pub fn write_manifest(&self, id: Id, sibling: &[u8], manifest: &Manifest) -> Result<()> {
+        let producer = concat!("kilncache ", env!("CARGO_PKG_VERSION"), ", the command");
+        let header = format::parse_header(sibling).expect("the entry has been checked");
+        let header = Header { producer, build_ns: 0, created_ns: process::unix_time_ns(), ..header };
+        let mut entry = format::begin(&header).map_err(|_| Error::out_of_memory(sibling.len()))?;
+        format::set_holds(&mut entry, Holds::Manifest);
+        manifest.encode(&mut entry);
+        let mut entry = self.writer.compresses().then(|| compression::compress(&entry)).flatten().unwrap_or(entry);
+        self.write(id, &mut entry, true, true).map(drop)
     }
 
     /// Adds an entry as it is, or signed anew. False if there was one already and `replace` is not set.

@@ -130,6 +130,11 @@ pub fn is_compressed(head: &[u8]) -> bool {
     flags(head) & COMPRESSED != 0
 }
 
+/// Whether it was sealed with any secret.
+pub fn has_signature(head: &[u8]) -> bool {
+    field(head, SIGNATURE_AT) != [0; 32]
+}
+
 /// Fills in the payload's size, the signature and the checksum.
 pub fn seal(entry: &mut [u8], signing_key: Option<&SigningKey>) {
     if entry.len() < HEAD_SIZE {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::format::Header;
 use crate::key::Key;
 
 /// A digest of a cache's name and compat.
@@ -45,6 +46,11 @@ impl Scope {
 }
 
 impl Id {
+    /// The name of the header's key, under which its only entry or its manifest lies.
+    pub fn of_key(header: &Header<'_>) -> Self {
+        Scope::new(header.name, header.compat).id_of(header.key)
+    }
+
     /// The first byte, which its first two digits show.
     pub fn shard(self) -> u8 {
         self.key.to_be_bytes()[0]

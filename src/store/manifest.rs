@@ -35,6 +35,11 @@ impl Manifest {
         Self { dependencies, variants }
     }
 
+    /// Of one entry.
+    pub fn of_one(version: u64, dependencies: &[Dependency]) -> Self {
+        Self::new([(version, dependencies.iter().collect())].into_iter())
+    }
+
     /// Each entry's version and dependencies.
     pub fn variants(&self) -> impl Iterator<Item = (u64, Vec<&Dependency>)> {
         let needs = |positions: &[u32]| positions.iter().map(|&at| &self.dependencies[at as usize]).collect();
@@ -44,6 +49,21 @@ impl Manifest {
     /// Each entry's version.
     pub fn versions(&self) -> impl Iterator<Item = u64> {
         self.variants.iter().map(|&(version, _)| version)
+    }
+
+    /// Whether this version is listed.
+    pub fn lists(&self, version: u64) -> bool {
+        self.versions().any(|listed| listed == version)
+    }
+
+    /// Whether it lists all that `other` does, and with the same dependencies.
+    pub fn includes(&self, other: &Self) -> bool {
+        let agree = |ours: &[&Dependency], theirs: &[&Dependency]| {
+            ours.len() == theirs.len() && ours.iter().zip(theirs).all(|(a, b)| a.meaning() == b.meaning())
+        };
+        other
+            .variants()
+            .all(|(version, theirs)| self.variants().any(|(at, ours)| at == version && agree(&ours, &theirs)))
     }
 
     /// The versions whose dependencies hold. If there is none, what stopped the entry whose check got furthest.

@@ -39,7 +39,7 @@ pub use environment::stores_from_environment;
 pub use handle::{Found, Head, Store, Trouble};
 pub use host::HostStore;
 pub use id::{Id, Scope};
-pub use manifest::Manifest;
+pub use manifest::{MOST_VARIANTS, Manifest};
 #[cfg(all(test, feature = "s3"))]
 pub use object::simulated;
 pub use options::StoreOptions;

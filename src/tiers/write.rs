@@ -116,7 +116,7 @@ impl Writing<'_> {
         format::set_holds(&mut entry, Holds::Manifest);
         after.encode(&mut entry);
         self.seal_and_put(tier, self.id, entry)?;
-        for dropped in before.versions().filter(|&listed| after.versions().all(|kept| kept != listed)) {
+        for dropped in before.versions().filter(|&listed| !after.lists(listed)) {
             tier.remove_version(self.id.of_variant(dropped), dropped, self.deadline);
         }
         Some(())
@@ -129,7 +129,7 @@ impl Writing<'_> {
             Found::Entry((_, Contents::Manifest(manifest))) => Some(manifest),
             Found::Entry((_, Contents::Value(alone))) if !self.tiers.rejected.contains(self.id, alone.version) => {
                 self.seal_and_put(tier, self.id.of_variant(alone.version), alone.payload.buffer)?;
-                Some(Manifest::new([(alone.version, alone.dependencies.iter().collect())].into_iter()))
+                Some(Manifest::of_one(alone.version, &alone.dependencies))
             }
             Found::Flawed { flaw: Flaw::Newer, .. } => None,
             Found::Nothing | Found::Entry(_) | Found::Flawed { .. } => Some(Manifest::default()),

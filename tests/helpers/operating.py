@@ -57,6 +57,24 @@ def add(store, key, value=b"value", *, cost=1.0, **identity):
     return added
 
 
+def add_variant(store, device, value=None, **identity):
+    """Builds the key's entry for one device, and returns its id."""
+    job = cache(store, **identity)
+    before = {entry["id"] for entry in data("ls", store)}
+    with job.acquire(b"kernel") as ticket:
+        ticket.depends_on_guard(device.encode())
+        ticket.set_cost(1.0)
+        ticket.publish(value or device.encode())
+    (added,) = {entry["id"] for entry in data("ls", store)} - before
+    return added
+
+
+def hits(store, devices, **identity):
+    """Those of the devices, each a letter, whose entry a new job finds."""
+    found = (cache(store, **identity).get(b"kernel", guard=device.encode().__eq__) for device in devices)
+    return "".join(value[:1].decode() for value in found if value)
+
+
 def file_of(store, id):
     return store / id[:2] / f"{id}.kiln"
 

@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from operating import add, cache, data, error, flip_last_bit, keys, run, text
+from operating import add, add_variant, cache, data, error, flip_last_bit, hits, keys, run, text
 from servers import HOST, Valkey, ValkeyCluster, free_ports
 from shelves import BucketShelf, ValkeyShelf
 
@@ -87,6 +87,25 @@ def test_copies_between_all_kinds_hit(request, prefix, tmp_path):
         assert [data("copy", source, target)["copied"] for _ in range(2)] == [len(values), 0]
         job = cache(target)
         assert [job.get(number) for number in range(len(values))] == values
+
+
+def test_variants_are_merged_pruned_and_cleared_with_their_manifest(shelf, tmp_path):
+    add_variant(shelf.location, "a", b"a" + random.randbytes(100_000))
+    add_variant(shelf.location, "b"), add_variant(tmp_path, "c")
+    assert data("copy", tmp_path, shelf.location)["copied"] == 1
+    assert (len(listed(shelf)), hits(shelf.location, "abc")) == (3, "abc")
+    assert data("prune", shelf.location, "--larger-than", "50k")["removed"] == 1
+    assert (data("verify", shelf.location)["flaws"], hits(shelf.location, "abc")) == ([], "bc")
+    assert (data("clear", shelf.location)["removed"], shelf.names()) == (2, [])
+
+
+def test_a_hit_on_a_variant_puts_off_its_own_expiry_and_its_manifests(valkey, prefix):
+    location = valkey.location(prefix)
+    unused, _ = (add_variant(f"{location}&expire=1h", device) for device in "ab")
+    assert hits(f"{location}&expire=7d", "b") == "b"
+    names = ValkeyShelf(valkey, prefix).names()
+    assert len(names) == 3
+    assert all((valkey.command("TTL", name) <= 3600) == (unused[:32] in name) for name in names)
 
 
 def test_copy_signs_what_a_server_has_unsigned(shelf, ids):
