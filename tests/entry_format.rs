@@ -39,6 +39,10 @@ impl ValueType<Vec<u8>> for Verbatim {
 }
 
 fn load(folder: &str, name: &str, compat: &str, key: &[u8]) -> Option<Vec<u8>> {
+    load_for(&Request::default(), folder, name, compat, key)
+}
+
+fn load_for(request: &Request<'_>, folder: &str, name: &str, compat: &str, key: &[u8]) -> Option<Vec<u8>> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples").join(folder);
     let mut store_options = StoreOptions::default();
     store_options.read_only = true;
@@ -47,7 +51,7 @@ fn load(folder: &str, name: &str, compat: &str, key: &[u8]) -> Option<Vec<u8>> {
     options.compat = compat.into();
     let cache = Cache::with_value_type(options, Verbatim);
     cache.attach(&Store::open(Some(root.as_os_str()), store_options).unwrap()).unwrap();
-    cache.get(key, &Request::default()).unwrap().map(|value| value.to_vec())
+    cache.get(key, request).unwrap().map(|value| value.to_vec())
 }
 
 #[test]
@@ -60,6 +64,32 @@ fn the_samples_of_format_1_load() {
 #[test]
 fn the_sample_of_format_2_loads() {
     assert_eq!(load("v2", "kernels", COMPAT, b"add f32[8]"), Some(b"machine code\0".repeat(1000)));
+}
+
+/// One manifest lists two entries. The newer is compressed, and has only a guard. The older has each kind of dependency:
+/// the three below, the variable CARGO_PKG_NAME, a program that does not exist, and a guard.
+#[test]
+fn the_samples_of_format_3_load_where_their_dependencies_hold() {
+    let root = tempfile::tempdir().unwrap();
+    let load = |device: &[u8]| {
+        let (roots, guard, mut request) = ([root.path()], |guard: &[u8]| guard == device, Request::default());
+        request.roots = &roots;
+        request.guard = Some(&guard);
+        load_for(&request, "v3", "kernels", COMPAT, b"add f32[8]")
+    };
+    assert_eq!(load(b"sm_90"), Some(b"machine code\0".repeat(1000)));
+    assert_eq!(load(b"sm_80"), None);
+
+    std::fs::create_dir(root.path().join("include")).unwrap();
+    let write = |name, text| std::fs::write(root.path().join(name), text).unwrap();
+    write("include/tile.h", "#define TILE 16\n");
+    assert_eq!(load(b"sm_80").as_deref(), Some(&b"machine code for tiles of 16"[..]));
+    assert_eq!(load(b"sm_70"), None);
+    for name in ["tile.h", "include/more.h", "include/tile.h"] {
+        write(name, "#define TILE 32\n");
+        assert_eq!(load(b"sm_80"), None, "{name}");
+        std::fs::remove_file(root.path().join(name)).unwrap();
+    }
 }
 
 #[test]

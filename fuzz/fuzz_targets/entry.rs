@@ -1,7 +1,9 @@
-//! Parsing and unpacking an entry never panic, and what they accept can be written again and means the same.
+//! Parsing and unpacking an entry, its dependencies or a manifest never panic, and what they accept can be written again
+//! and means the same.
 
 #![no_main]
 
+use kilncache::internal::{Contents, Manifest};
 use kilncache::{compression, format};
 use twox_hash::XxHash3_128;
 
@@ -14,6 +16,7 @@ const FIELDS: usize = 112;
 
 fn check(entry: &[u8]) {
     let Ok((header, offset)) = format::parse(entry, &[]) else { return };
+    check_contents(entry, &header);
     if format::is_compressed(entry) {
         if let Ok(Ok(mut plain)) = compression::decompress(entry) {
             format::seal(&mut plain, None);
@@ -26,10 +29,36 @@ fn check(entry: &[u8]) {
     }
     let mut rewritten = format::begin(&header).unwrap();
     assert_eq!(rewritten.len(), offset);
+    format::set_holds(&mut rewritten, format::holds(entry));
     rewritten.extend_from_slice(&entry[offset..]);
     format::seal(&mut rewritten, None);
     assert_eq!(format::parse(&rewritten, &[]).unwrap(), (header, offset));
     assert_eq!(rewritten[PAYLOAD_SIZE..FIELD_SIZES.end], entry[PAYLOAD_SIZE..FIELD_SIZES.end]);
+}
+
+fn check_contents(entry: &[u8], header: &format::Header<'_>) {
+    match Contents::of(entry.to_vec()) {
+        Ok(Ok(Contents::Manifest(manifest))) => check_manifest(&manifest),
+        Ok(Ok(Contents::Value(stored))) => {
+            let mut rewritten = format::begin(header).unwrap();
+            format::add_dependencies(&mut rewritten, &stored.dependencies);
+            rewritten.extend_from_slice(&stored.payload);
+            format::seal(&mut rewritten, None);
+            let Ok(Ok(Contents::Value(again))) = Contents::of(rewritten) else { panic!("it is no longer a value") };
+            assert_eq!((&again.dependencies, &*again.payload), (&stored.dependencies, &*stored.payload));
+            stored.dependencies.iter().for_each(|dependency| assert!(!dependency.to_string().contains('\n')));
+        }
+        _ => {}
+    }
+}
+
+/// A writer makes the next manifest from the one that it read.
+fn check_manifest(manifest: &Manifest) {
+    let next = Manifest::new(manifest.variants());
+    assert!(next.includes(manifest) && manifest.includes(&next));
+    let mut payload = Vec::new();
+    manifest.encode(&mut payload);
+    assert_eq!(Manifest::decode(&payload).as_ref(), Some(manifest));
 }
 
 // Not `format::seal`, which may trust the sizes, and would repair the ones that are under test.
@@ -47,6 +76,7 @@ fn fix_payload_size(entry: &mut [u8]) {
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     check(input);
+    Manifest::decode(input).inspect(check_manifest);
     if input.len() >= FIELDS {
         // No mutation guesses a checksum, so each is also tried with what would stop it early put right.
         let mut entry = input.to_vec();
