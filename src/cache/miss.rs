@@ -40,6 +40,7 @@ pub struct Lookup<'a, V: Value> {
     pub deadline: Deadline<'a>,
 }
 
+#[allow(clippy::large_enum_variant, reason = "a box would cost each miss an allocation")]
 pub enum Looked<V: Value> {
     Hit(Ref<V>),
     Miss {

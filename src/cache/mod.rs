@@ -58,6 +58,7 @@ pub struct Cache<V: Value> {
 }
 
 /// What [`Cache::acquire`] comes back with.
+#[allow(clippy::large_enum_variant, reason = "a box would cost each miss an allocation")]
 pub enum Acquired<V: Value> {
     /// The value was there, or another caller built it meanwhile.
     Hit(Ref<V>),

@@ -10,6 +10,7 @@ use foldhash::fast::FixedState;
 
 use super::mode::Mode;
 use super::owner::OwnerId;
+use crate::dependencies::Guard;
 use crate::error::{Error, Result};
 use crate::intent::{Aim, Intent};
 use crate::memory::Policy;
@@ -170,7 +171,7 @@ pub struct Request<'a> {
     /// Is shown each value that the call is about to return, unless the call has built it. It runs on the calling thread.
     pub load: Option<&'a Load<'a>>,
     /// Says whether a [guard](crate::Build::depends_on_guard) holds. Without it, none does.
-    pub guard: Option<&'a dyn Fn(&[u8]) -> bool>,
+    pub guard: Option<&'a Guard<'a>>,
     /// Check files, variables and programs when an entry is loaded, and not again on each hit in memory.
     pub check_on_load: bool,
 }

@@ -6,11 +6,14 @@ use super::dependency::{Content, Dependency, Kind};
 use super::observe;
 use crate::deadline::Deadline;
 
+/// Says whether a guard holds.
+pub type Guard<'a> = dyn Fn(&[u8]) -> bool + 'a;
+
 /// What one request checks dependencies against, besides its own process's files and variables.
 #[derive(Clone, Copy, Default)]
 pub struct Surroundings<'a> {
     pub roots: &'a [&'a Path],
-    pub guard: Option<&'a dyn Fn(&[u8]) -> bool>,
+    pub guard: Option<&'a Guard<'a>>,
 }
 
 impl Surroundings<'_> {

@@ -13,6 +13,6 @@ mod observe;
 mod roots;
 
 pub use build::{Build, Habit, Heirs, OpenBuild};
-pub use check::{Dependencies, Surroundings};
+pub use check::{Dependencies, Guard, Surroundings};
 pub use dependency::{Dependency, decode_list, encode_list, take_number};
 pub use depfile::parse as parse_depfile;
