@@ -59,6 +59,8 @@ impl HostStore for Shelf {
 }
 
 fn new_cache(store: &Store) -> Cache<String> {
+    // Each damaged entry would print a warning.
+    kilncache::log::set_handler(Some(Arc::new(|_, _| {})));
     let mut options = Options::default();
     (options.name, options.compat) = ("kernels".into(), "1".into());
     let cache = Cache::with_value_type(options, Text);
