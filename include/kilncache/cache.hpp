@@ -117,9 +117,27 @@ class Cache {
   /// The cached value, or that of the build in flight, or else the outcome of `builder()` (see Ticket::build), which
   /// runs on this thread under no lock. Here and below, a `load` chooses among the values of a key.
   template <class Builder>
-  Ref<V> get_or_create(KeyView key, Builder&& builder, const Request& request = {}, const Load<V>& load = {}) {
+  Ref<V> get_or_create(KeyView key, Builder&& builder, const Request& request, const Load<V>& load = {}) {
     kiln_ticket* ticket = nullptr;
     Ref<V> ref = lookup(key, request, load, &ticket);
+    if (ticket != nullptr) {
+      ref = Ticket<V>(ticket).build(std::forward<Builder>(builder));
+    }
+    return ref;
+  }
+
+  /// The same with a default Request, which a hit is spared the making of.
+  template <class Builder>
+  Ref<V> get_or_create(KeyView key, Builder&& builder) {
+    kiln_ticket* ticket = nullptr;
+    Ref<V> ref = Ref<V>::from_call([&](kiln_ref* out) {
+      kiln_request raw{};
+      raw.struct_size = sizeof raw;
+      raw.key_kind = key.key_kind;
+      const kiln_request* const request = key.key_kind != KILN_KEY_RAW ? &raw : nullptr;
+      const kiln_status status = kiln_cache_acquire(handle(), key.data, key.size, request, out, &ticket);
+      return status == KILN_OK || status == KILN_MISS ? status : detail::Call(key, {}).finish(status);
+    });
     if (ticket != nullptr) {
       ref = Ticket<V>(ticket).build(std::forward<Builder>(builder));
     }

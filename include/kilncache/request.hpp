@@ -59,7 +59,7 @@ inline namespace KILN_ERROR_MODE {
 /// A Request in its C form, for the length of one call.
 class Call {
  public:
-  Call(KeyView key, const Request& request) : request_(request) {
+  [[gnu::always_inline]] Call(KeyView key, const Request& request) : request_(request) {
     raw_.struct_size = sizeof raw_;
     raw_.flags = request.flags;
     raw_.key_kind = key.key_kind;
@@ -111,6 +111,12 @@ class Call {
 
   /// check(), except that an exception from the host's callback takes the place of the status it caused.
   [[nodiscard]] kiln_status finish(kiln_status status) const {
+    return status == KILN_OK && !thrown_ ? status : finish_the_rest(status);
+  }
+
+ private:
+  // These two stay out of line, so that what a hit runs is small enough to be inlined.
+  [[nodiscard, gnu::noinline]] kiln_status finish_the_rest(kiln_status status) const {
     if (thrown_) {
       std::rethrow_exception(thrown_);
     }
@@ -123,8 +129,7 @@ class Call {
     return check(status);
   }
 
- private:
-  void add_the_rest() {
+  [[gnu::noinline]] void add_the_rest() {
     raw_.context = this;
     raw_.cancelled = request_.cancelled ? &poll : nullptr;
     raw_.guard = request_.guard ? &judge_guard : nullptr;
