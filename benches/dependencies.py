@@ -43,7 +43,7 @@ def compare_with_ccache(scratch: Path, ours: Path, ccache: Path) -> None:
     os.environ.update(KILN_STORE=str(scratch / "store"), CCACHE_DIR=str(scratch / "ccache"))
     write_checkout(scratch / "built")
     checkouts = {"Where it was built": scratch / "built", "In another checkout": scratch / "copy"}
-    shutil.copytree(*checkouts.values())
+    shutil.copytree(scratch / "built", scratch / "copy")
     time.sleep(3)  # ccache remembers no digest of a newer file.
 
     commands: list[Command] = [[ours], [ccache, "cc", "-c", "kernel.c", "-Iinclude"]]
