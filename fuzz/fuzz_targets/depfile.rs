@@ -15,7 +15,7 @@ fn escape(name: &[u8]) -> Vec<u8> {
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    if let Some(names) = parse_depfile(input) {
+    if let Ok(names) = parse_depfile(input) {
         assert!(names.iter().all(|name| !name.is_empty()));
         assert!(names.iter().map(Vec::len).sum::<usize>() <= input.len());
     }
@@ -23,5 +23,5 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     // Make has no way to write a line end, and none that is unambiguous for a backslash.
     let names: Vec<_> = input.split(|byte| b"\r\n\\".contains(byte)).filter(|name| !name.is_empty()).collect();
     let words: Vec<_> = [b"a.o:".to_vec()].into_iter().chain(names.iter().map(|name| escape(name))).collect();
-    assert_eq!(parse_depfile(&words.join(&b" \\\n "[..])).unwrap(), names);
+    assert_eq!(parse_depfile(&words.join(&b" \\\n "[..])).unwrap(), names.into_iter().map(Vec::from).collect());
 });
