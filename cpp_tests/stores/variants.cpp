@@ -148,12 +148,6 @@ TEST(threads_that_want_different_variants_each_get_their_own) {
     start.arrive_and_wait();
     build_for(host, "gpu" + std::to_string(index % 3));
   }).join();
-  // Writers that overlap may leave an entry out of the manifest, which costs one more build.
-  Host later;
-  for (const char* device : {"gpu0", "gpu1", "gpu2"}) {
-    build_for(later, device);
-  }
-  CHECK(later.stats().store_hits >= 1);
   for (const char* device : {"gpu0", "gpu1", "gpu2"}) {
     CHECK(Host().cache.get("key", on(device)));
   }

@@ -123,7 +123,7 @@ impl Store {
         self.0.backend.as_deref().map_err(|error| io::Error::new(io::ErrorKind::NotFound, error.to_string()))
     }
 
-    pub(super) fn name(&self) -> &Arc<str> {
+    pub(crate) fn name(&self) -> &Arc<str> {
         &self.0.name
     }
 

@@ -6,6 +6,7 @@
 mod claims;
 mod findings;
 mod key_list;
+mod listing_turn;
 mod pace;
 mod pending;
 mod reading;

@@ -1,6 +1,7 @@
 //! Putting one entry into stores: under its key's name, or beside the key's other entries and into their manifest.
 
 use super::findings::Findings;
+use super::listing_turn::ListingTurn;
 use super::pending::PendingWrite;
 use super::stack::Tiers;
 use super::tier::Tier;
@@ -101,9 +102,10 @@ impl Writing<'_> {
 
     /// Puts a version at the top of the store's manifest, and removes the entries that drop out of it.
     ///
-    /// Nothing makes the reading and the writing one step. Writers take turns by their claims, and if two do overlap, one
-    /// of their entries goes unlisted and is built again.
+    /// Nothing makes the reading and the writing one step. Writers take turns, and if two do overlap, one of
+    /// their entries goes unlisted and is built again.
     fn list(&self, tier: &Tier, version: u64, replace: bool) -> Option<()> {
+        let _turn = ListingTurn::wait(&tier.store, self.id, self.deadline);
         let before = if replace { Manifest::default() } else { self.present(tier)? };
         let is_kept = |&(other, _): &(u64, _)| {
             let is_misleading = self.findings.misleading.iter().any(|(store, at)| *store == tier.store && *at == other);
