@@ -58,7 +58,7 @@ $(addprefix test-numba-,$(NUMBA)): test-%: python servers $(DEPS)/%/.stamp
 	$(call ADAPTER_PYTEST,$(VENV),$(DEPS)/$*,test_numba.py)
 
 $(addprefix test-pytorch-,$(PYTORCH)): test-%: python servers $(DEPS)/%/.stamp
-	$(call ADAPTER_PYTEST,$(DEPS)/$*,,test_torch.py)
+	$(call ADAPTER_PYTEST,$(DEPS)/$*,,test_torch*.py)
 
 test-torchref: python $(TORCH)/.pytest $(DEPS)/torchref/.stamp
 	PYTHONPATH="$(abspath $(BUILD))-python/site:$(DEPS)/torchref" $(TORCH)/bin/python -m pytest tests/torchref

@@ -1,5 +1,4 @@
 import os
-import signal
 
 import pytest
 from promises import Promises, together
@@ -36,22 +35,6 @@ def test_guards_choose_among_the_entries_of_a_key_and_other_vector_instructions_
     assert both.result == [many.result[0], *few.result]
     scalar = machine(**QUICK).run(f"{PROGRAM} guards", ROWS="3", ATEN_CPU_CAPABILITY="default")
     assert len(scalar.compiled) == 1
-
-
-@wide
-def test_an_extension_outlives_a_killed_build_and_follows_its_headers(machine):
-    program, host = f"{PROGRAM} extension", machine(KILN_REMOTE="")
-    host.start(program, FAULT="kill").finish(-signal.SIGKILL)
-    runs = [
-        host.run(program),
-        host.edit("answer.h", "42", "43").run(program),
-        host.edit("answer.h", "43", "42").run(program),
-    ]
-    assert [(len(each.compiled), each.result) for each in runs] == [
-        (1, ["result 42"]),
-        (1, ["result 43"]),
-        (0, ["result 42"]),
-    ]
 
 
 @wide
