@@ -49,7 +49,11 @@ ADAPTER_PYTEST = PYTHONDONTWRITEBYTECODE= PYTHONPATH="$(abspath $(BUILD))-python
 	$(1)/bin/python -m pytest python/tests/adapters/$(3)
 
 test-adapters: test-triton-$(firstword $(TRITON)) test-numba-$(firstword $(NUMBA)) $(TORCH)/.pytest
-	$(call ADAPTER_PYTEST,$(TORCH),,test_torch.py -m "not wide")
+	$(call ADAPTER_PYTEST,$(VENV),,test_native_builds.py -m "not wide")
+	$(call ADAPTER_PYTEST,$(TORCH),,test_torch*.py -m "not wide")
+
+test-native-builds: python $(DEPS)/ccache/.stamp
+	PATH="$$PATH:$(DEPS)/ccache/bin" $(call ADAPTER_PYTEST,$(VENV),,test_native_builds.py)
 
 $(addprefix test-triton-,$(TRITON)): test-%: python servers $(DEPS)/%/.stamp
 	$(call ADAPTER_PYTEST,$(VENV),$(DEPS)/$*,test_triton.py)
@@ -69,4 +73,4 @@ test-gt4py: python $(DEPS)/gt4py/.stamp
 		$(DEPS)/gt4py/bin/python -m pytest python/tests/gt4py
 
 .PHONY: test-jax test-pjrt test-torch-xla git-install test-jax-newest test-flax-oldest test-libtorch test-torch
-.PHONY: test-adapters test-torchref test-gt4py $(OLDER_JAX_TESTS) $(ADAPTER_TESTS)
+.PHONY: test-adapters test-native-builds test-torchref test-gt4py $(OLDER_JAX_TESTS) $(ADAPTER_TESTS)

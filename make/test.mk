@@ -19,7 +19,8 @@ test-all: test test-examples test-jax-newest test-libtorch test-ffi test-torch t
 
 # Each supported version of a framework. Too slow for every change.
 test-wide: test-jax test-jax-newest $(OLDER_JAX_TESTS) test-flax-oldest test-torchref test-torch-xla \
-	$(ADAPTER_TESTS) test-remote-wide test-million test-posix test-free-threaded check-macos test-dist test-bazel
+	$(ADAPTER_TESTS) test-native-builds test-remote-wide test-million test-posix test-free-threaded \
+	check-macos test-dist test-bazel
 
 test-rust:
 	cargo test --locked $(CARGO_FLAGS)

@@ -21,7 +21,11 @@ def host() -> str:
 
 
 def digest_of(path: str | Path) -> str:
-    return hashlib.sha256(Path(path).read_bytes()).hexdigest()[:32]
+    hasher = hashlib.sha256()
+    with open(path, "rb") as file:
+        while piece := file.read(1 << 20):
+            hasher.update(piece)
+    return hasher.hexdigest()[:32]
 
 
 @functools.cache
