@@ -1,27 +1,30 @@
-"""`torch.utils.cpp_extension.load`. An entry is the library, and depends on the headers that went into it."""
+"""`torch.utils.cpp_extension.load`. An entry is the library, and depends on all that its build read."""
 
 from __future__ import annotations
 
+import collections
 import contextvars
 import importlib
 import os
-import subprocess
-from pathlib import Path
 from typing import Any
 
-from .._adapters import libraries
 from .._adapters.adapter import Call, Seam, replace
 from .._adapters.claims import Entries, assigned
-from .._adapters.libraries import Places, compiler_version, digest_of
-from .._keys.walker import digest
+from .._adapters.native.ninja import NinjaBuild
 
 SEAMS = {
-    "torch.utils.cpp_extension:_write_ninja_file_and_build_library": Seam(
-        "name sources extra_ldflags extra_include_paths build_directory is_standalone", calls="_run_ninja_build"
+    "torch.utils.cpp_extension:_jit_compile": Seam(
+        calls="get_version bump_version_if_changed _write_ninja_file_and_build_library"
     ),
+    "torch.utils.cpp_extension:_write_ninja_file_and_build_library": Seam(
+        "name build_directory is_standalone", calls="_run_ninja_build"
+    ),
+    "torch.utils.cpp_extension:_prepare_ldflags": Seam(calls="TORCH_LIB_PATH"),
     "torch.utils.cpp_extension:_run_ninja_build": Seam(),
-    "torch.utils.cpp_extension:get_cxx_compiler": Seam(),
+    "torch.utils.cpp_extension:ExtensionVersioner.bump_version_if_changed": Seam("self name build_arguments"),
 }
+# From these torch writes a build's commands.
+_VARIABLES = ("CC", "CXX", "PYTORCH_NVCC", "TORCH_CUDA_ARCH_LIST")
 
 _request: contextvars.ContextVar[dict[str, Any] | None] = contextvars.ContextVar("request", default=None)
 
@@ -40,47 +43,33 @@ class _Baton:
         self._lock.release()
 
 
-def _inputs(folder: Path) -> set[str]:
-    """The files that the compiler read, other than the system's and torch's."""
-    listed = subprocess.run(["ninja", "-t", "deps"], cwd=folder, capture_output=True, text=True, check=True).stdout
-    return {os.path.abspath(folder / line.strip()) for line in listed.splitlines() if line.startswith(" ")}
-
-
-def _build(entries: Entries, request: dict[str, Any], call: Call, compiler: str) -> None:
-    folder, sources = Path(request["build_directory"]), request["sources"]
-    library = folder / f"{request['name']}.so"
-    folders = [*(os.path.dirname(os.path.abspath(each)) for each in sources), *request["extra_include_paths"]]
-    places = Places("torch", {"<build>": folder} | {f"<folder {at}>": each for at, each in enumerate(folders)})
-    key = {
-        "extension": request["name"],
-        "sources": tuple(map(digest_of, sources)),
-        "linked": tuple(digest_of(each) for each in request["extra_ldflags"] if os.path.isfile(each)),
-        "commands": digest(places.portable((folder / "build.ninja").read_text())),
-        "compiler": compiler_version(compiler),
-    }
-
-    with entries.claim() as claim:
-        if claim.load(key, lambda data: libraries.install(data, library), roots=[folder, *folders]) is None:
-            library.unlink(missing_ok=True)  # Ninja would take one from the store for its own.
-            call.proceed()
-            if claim.ticket is not None:
-                for path in _inputs(folder):
-                    claim.ticket.depends_on_file(path)
-                claim.publish(library.read_bytes)
-
-
 def install(entries: Entries) -> None:
     module: Any = importlib.import_module("torch.utils.cpp_extension")
+    builds: dict[str, NinjaBuild] = {}
+    changes = collections.Counter[str]()
+
+    def bump_version(call: Call) -> Any:
+        """A process loads a path only once, so torch numbers an extension's versions, by its sources and flags."""
+        name = call.arguments["name"]
+        version = call.arguments["self"].get_version(name)
+        last = builds.get(f"{name}_v{version}" if version else name)
+        changes[name] += last is not None and last.is_outdated()
+        unseen = [changes[name], *map(os.environ.get, _VARIABLES)]
+        return call.proceed_with(build_arguments=[*call.arguments["build_arguments"], unseen])
 
     def write_and_build(call: Call) -> Any:
-        is_plain = not call.arguments["is_standalone"] and all(map(os.path.isfile, call.arguments["sources"]))
-        with assigned(_request, call.arguments if is_plain else None):
+        with assigned(_request, call.arguments):
             return call.proceed()
 
-    def run_ninja(call: Call) -> None:
-        request = _request.get()
-        call.proceed() if request is None else _build(entries, request, call, module.get_cxx_compiler())
+    def run_ninja(call: Call) -> Any:
+        if (request := _request.get()) is None:  # setuptools runs ninja too.
+            return call.proceed()
+        name, folder = request["name"], request["build_directory"]
+        target = name if request["is_standalone"] else f"{name}.so"
+        builds[name] = NinjaBuild(entries, {"extension": name}, folder, target, covered=[module.TORCH_LIB_PATH])
+        return builds[name].run(call.proceed)
 
+    replace(module.ExtensionVersioner, "bump_version_if_changed", bump_version)
     replace(module, "_write_ninja_file_and_build_library", write_and_build)
     replace(module, "_run_ninja_build", run_ninja)
     if hasattr(module, "FileBaton"):

@@ -19,17 +19,21 @@ from .._adapters.adapter import Call, Seam, replace
 from .._adapters.claims import Entries, assigned
 from .._adapters.libraries import Places, compiler_version, digest_of
 from .._keys.walker import digest
+from . import _surroundings
 
 SEAMS = {
-    "torch._inductor.codecache:CppCodeCache.load_async": Seam(calls="_precompile_header _worker_compile_cpp"),
-    "torch._inductor.codecache:_precompile_header": Seam("header"),
+    "torch._inductor.codecache:CppCodeCache.load_async": Seam(
+        "cls main_code device_type extra_flags optimized_code",
+        calls="cpp_compile_command_flags _precompile_header _worker_compile_cpp",
+    ),
+    "torch._inductor.codecache:_precompile_header": Seam("header hashable_cmd_line"),
     "torch._inductor.codecache:_worker_compile_cpp": Seam("cpp_builders", calls="get_target_file_path build"),
     "torch._inductor.cpp_builder:CppBuilder.build": Seam("self", "", "get_command_line"),
     "torch._inductor.cpp_builder:get_cpp_compiler": Seam(),
     "torch._inductor.cpu_vec_isa:VecISA.check_build": Seam("self code", ""),
     "torch._inductor.cpu_vec_isa:VecISA.build_arch_flags": Seam(),
     "torch._inductor.cpu_vec_isa:pick_vec_isa": Seam(),
-}
+} | _surroundings.SEAMS
 _DEFERRED = re.compile(r"kilncache-header:(\S+):\w+")
 
 
@@ -45,20 +49,22 @@ class _Headers:
     """Puts off precompiling a header, which takes seconds and 100 MB, until a kernel is really built here."""
 
     def __init__(self) -> None:
-        self._is_for_kernel = contextvars.ContextVar("is_for_kernel", default=False)
+        self._kernels_mark: contextvars.ContextVar[str | None] = contextvars.ContextVar("mark", default=None)
         self._deferred: dict[str, Callable[[], str]] = {}
         self._lock = threading.Lock()
         os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.Lock()))
 
-    def load_kernel(self, call: Call) -> Any:
-        with assigned(self._is_for_kernel, True):
-            return call.proceed()
+    def load_kernel(self, call: Call, mark: str) -> Any:
+        codes = {name: code + mark for name in ("main_code", "optimized_code") if (code := call.arguments[name])}
+        with assigned(self._kernels_mark, mark):
+            return call.proceed_with(**codes)
 
     def precompile(self, call: Call) -> Any:
-        if not self._is_for_kernel.get():
+        if (mark := self._kernels_mark.get()) is None:
             return call.proceed()
-        stand_in = f"kilncache-header:{call.arguments['header']}:{digest(call.arguments)}"
-        self._deferred[stand_in] = functools.partial(contextvars.copy_context().run, call.proceed)
+        stand_in = f"kilncache-header:{call.arguments['header']}:{digest([call.arguments, mark])}"
+        proceed = functools.partial(call.proceed_with, hashable_cmd_line=call.arguments["hashable_cmd_line"] + mark)
+        self._deferred[stand_in] = functools.partial(contextvars.copy_context().run, proceed)
         return stand_in
 
     def resolve(self, command: str) -> str:
@@ -104,6 +110,14 @@ def install(entries: Entries) -> None:
         stand_in.build = functools.partial(build, builder)
         return stand_in
 
+    def load_kernel(call: Call) -> Any:
+        given = call.arguments
+        options = given["cls"].cpp_compile_command_flags | {
+            name: given[name] for name in ("device_type", "extra_flags")
+        }
+        code = f"{given['main_code']}\n{given['optimized_code'] or ''}"
+        return headers.load_kernel(call, _surroundings.mark(entries, code, **options))
+
     def probe(call: Call) -> Any:
         flags = call.arguments["self"].build_arch_flags()
         key = {"probe": flags, "code": digest(call.arguments["code"]), "compiler": _compiler()}
@@ -118,7 +132,7 @@ def install(entries: Entries) -> None:
             return build(call.arguments["self"], libraries.write)
 
     codecache = _inductor().codecache
-    replace(codecache.CppCodeCache, "load_async", headers.load_kernel)
+    replace(codecache.CppCodeCache, "load_async", load_kernel)
     replace(codecache, "_precompile_header", headers.precompile)
     replace(
         codecache,
