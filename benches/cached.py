@@ -40,11 +40,19 @@ def with_helpers(size: int) -> bytes:
     return repeated(size)
 
 
+def chain_of(helpers: int) -> Callable[[int], bytes]:
+    namespace: dict[str, Any] = {"__name__": __name__, "f0": alone}
+    exec("".join(f"def f{n + 1}(size): return f{n}(size)\n" for n in range(helpers)), namespace)
+    return namespace[f"f{helpers}"]
+
+
 WORKLOADS: list[tuple[str, Callable[..., Any], str, float | None]] = [
     ("1 argument", square, "f(8)", 1.25),
     ("3 arguments and a default", kernel, "f(8, 'f32', (8, 128))", 1.25),
     ("1 argument and 3 keywords", kernel, "f(8, dtype='f32', shape=(8, 128), level=3)", 1.25),
     ("1 argument and a closure", closure(2), "f(8)", None),
+    ("two helpers and a global", with_helpers, "f(8)", None),
+    ("100 helpers", chain_of(100), "f(8)", None),
 ]
 
 
@@ -52,7 +60,10 @@ def main() -> None:
     heading("A hit of @cached", "cachetools")
     for name, function, call, most in WORKLOADS:
         peers = kilncache.cached(function), cachetools.cached(cachetools.LRUCache(2048))(function)
-        if any(eval(call, {"f": peer}) is not eval(call, {"f": peer}) for peer in peers):
+        if (
+            any(eval(call, {"f": peer}) != eval(call, {"f": peer}) for peer in peers)
+            or peers[0].cache.stats().hits != 1
+        ):
             raise RuntimeError(f"{name}: a second call missed")
         compare(name, *(timer(call, f=peer) for peer in peers), calls=3000, most=most)
 

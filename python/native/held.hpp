@@ -31,6 +31,15 @@ class Held {
 
   static nb::handle object(const void* node) { return static_cast<const Held*>(node)->object_; }
 
+  // What a caller of a cached function gets. The first call asks `giver_for(object)`, whose answer the node keeps: None
+  // to share the object, or else a function that makes each caller's value.
+  static nb::object given(const void* held, nb::handle giver_for) {
+    const auto* node = static_cast<const Held*>(held);
+    nb::handle giver = node->giver_or({});
+    if (!giver.is_valid()) giver = node->giver_or(invoke(giver_for, object(node)));
+    return giver.is_none() ? nb::borrow(node->object_) : invoke(giver);
+  }
+
   // Those inside a value. They are set before another thread can see the node, and then read without the GIL.
   static std::vector<std::weak_ptr<kiln_directory>>& directories(const void* node) {
     return static_cast<const Held*>(node)->directories_;
@@ -41,23 +50,36 @@ class Held {
     Call::back(Call::Errors::kUnraisable, [&] {
       auto* node = static_cast<Held*>(held);
       PyObject* object = node->object_;
+      PyObject* giver = node->giver_;
       {
         const Exclusive exclusive;
         node->previous_->next_ = node->next_;
         node->next_->previous_ = node->previous_;
       }
       delete node;
-      Py_DECREF(object);  // Last, because it may run any code.
+      Py_XDECREF(giver);  // Last, because they may run any code.
+      Py_DECREF(object);
     });
   }
 
   int traverse(visitproc visit, void* arg) const {
-    for (const Held* node = next_; node != this; node = node->next_) Py_VISIT(node->object_);
+    for (const Held* node = next_; node != this; node = node->next_) {
+      Py_VISIT(node->object_);
+      Py_VISIT(node->giver_);
+    }
     return 0;
   }
 
  private:
+  // The first giver that is offered stays.
+  nb::handle giver_or(nb::handle offered) const {
+    const Exclusive exclusive;
+    if (giver_ == nullptr) giver_ = offered.inc_ref().ptr();
+    return giver_;
+  }
+
   PyObject* object_ = nullptr;
+  mutable PyObject* giver_ = nullptr;
   mutable std::vector<std::weak_ptr<kiln_directory>> directories_;
   Held* previous_ = this;
   Held* next_ = this;

@@ -6,6 +6,7 @@
 
 namespace kiln::python {
 
+void bind_audit(nanobind::module_& module);
 void bind_cache(nanobind::module_& module);
 void bind_cached_function(nanobind::module_& module);
 void bind_directory(nanobind::module_& module);
@@ -57,6 +58,7 @@ NB_MODULE(_native, module) {
   bind_directory(module);
   bind_cache(module);
   bind_cached_function(module);
+  bind_audit(module);
   bind_weakref_lru_cache(module);
   first = module.inc_ref().ptr();
   Py_AtExit([] { first = nullptr; });  // A host may start another interpreter.

@@ -57,7 +57,7 @@ class Base:
 
 
 class Derived(Base):
-    @cached
+    @cached(compat="1")
     def run(self):
         return super().run()
 
@@ -70,12 +70,12 @@ def logged(fn, label=object()):  # noqa: B008
     return wrapper
 
 
-@cached
+@cached(compat="1")
 def plain(source, level=2, *rest, **more):
     return b""
 
 
-@cached
+@cached(compat="1")
 @logged
 def decorated(source):
     return b""
@@ -84,7 +84,7 @@ def decorated(source):
 def make_counted():
     calls, count, by_name, lock = [], 0, {"n": 0}, threading.Lock()
 
-    @cached
+    @cached(compat="1")
     def counted(n):
         nonlocal count
         with lock:

@@ -30,7 +30,7 @@ def outcome(function, args, kwargs):
 @pytest.mark.parametrize("signature", SIGNATURES)
 def test_each_call_gets_what_the_function_gives_and_hits_without_the_slow_path(signature, monkeypatch):
     plain = eval(f"lambda {signature}: repr(sorted(locals().items()))")
-    function = cached(plain)
+    function, follower = cached(plain, compat="1"), cached(plain)
     keywords = itertools.chain(*(itertools.combinations(["a", "b", "c", "z", "".join("dea")], n) for n in range(3)))
     calls = [
         (args, dict(zip(names, values, strict=False)))
@@ -41,9 +41,17 @@ def test_each_call_gets_what_the_function_gives_and_hits_without_the_slow_path(s
     ]
     expected = [outcome(plain, *call) for call in calls]
     assert [outcome(function, *call) for call in calls] == expected
+    assert [outcome(follower, *call) for call in calls * 2] == expected * 2
 
-    monkeypatch.setattr(function, "key", None)
+    monkeypatch.setattr(function, "_arguments", None)
     assert [outcome(function, *call) for call in calls] == expected
+
+
+def test_a_followed_hit_with_plain_arguments_takes_no_slow_path(monkeypatch):
+    function = cached(lambda a, b=(1, "x"): [a, b, SIGNATURES[0]])
+    expected = function(1.5)
+    monkeypatch.setattr(function, "_arguments", None)
+    assert function(1.5) == function(a=1.5) == expected
 
 
 def test_a_default_that_is_assigned_later_counts():

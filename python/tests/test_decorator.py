@@ -144,7 +144,7 @@ def test_a_closure_is_keyed_alike_in_every_process(tmp_path):
 )
 def test_a_redefined_function_gets_its_own_results(source, stored, monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, tmp_path.name, module := types.ModuleType(tmp_path.name))
-    vars(module).update(stored=stored, shared=cached(Cache()), scaled=scaled)
+    vars(module).update(stored=stored, shared=cached(Cache(compat="1")), scaled=scaled)
     results = []
     for n in 1, 2, 1, 2:
         exec(source.format(n), vars(module))
@@ -212,7 +212,7 @@ def test_without_a_store_a_function_may_capture_anything():
     loop = [UnhashableCompiler(1)]
     loop.append(loop)
     kernel = cached(capturing(loop, len))
-    assert kernel([0]) is kernel([0])
+    assert kernel((0,)) is kernel((0,))
 
 
 async def coroutine():
@@ -250,14 +250,15 @@ def test_a_result_that_can_be_iterated_again_is_kept_even_if_it_contains_itself(
         result.append(result)
         return result
 
-    assert kernel() is kernel()
+    result = kernel()
+    assert result[2] is result and result[1] is kernel()[1]
 
 
 class Kernels:
     @cached
     @staticmethod
     def static(n):
-        return [n]
+        return (n,)
 
     @cached(compat="1")
     @classmethod
@@ -270,14 +271,14 @@ class MoreKernels(Kernels):
 
 
 def test_static_and_class_methods_can_be_cached(tmp_path):
-    assert Kernels().static(1) is Kernels.static(1) == [1]
+    assert Kernels().static(1) is Kernels.static(1) == (1,)
     Kernels.named.cache.attach(tmp_path)
     assert (Kernels.named(1), MoreKernels().named(1)) == (b"Kernels 1", b"MoreKernels 1")
     assert Kernels().named(1) is Kernels.named(1) and Kernels.named.cache.stats().store_writes == 2
 
 
 def test_an_argument_past_the_limit_of_depth_is_refused_and_later_calls_hit():
-    wrap, deep = cached(lambda value: [value]), ()
+    wrap, deep = cached(lambda value: (value,)), ()
     for _ in range(100):
         deep = (deep,)
     with pytest.raises(ValueError, match="limit of 64"):

@@ -116,18 +116,18 @@ def test_an_unstable_argument_is_named_once_a_store_is_attached(tmp_path):
 
 @cached
 def listed(a, b=2, *rest, **more):
-    """Makes a list."""
-    return [a, b, rest, more]
+    """Makes a new object."""
+    return object()
 
 
 def test_a_call_is_keyed_by_its_bound_arguments():
     assert listed(1) is listed(1, 2) is listed(b=2, a=1)
-    assert listed(1, x=1, self=2) is listed(1, self=2, x=1)
+    assert listed(1, x=1, self=2) is listed(x=1, self=2, a=1) is not listed(1, self=2, x=1)
     assert len({id(result) for result in (listed(1), listed(1.0), listed(True), listed(1, 2, 3))}) == 4
 
 
 def test_a_cached_function_still_looks_like_one():
-    assert (listed.__name__, listed.__doc__) == ("listed", "Makes a list.")
+    assert (listed.__name__, listed.__doc__) == ("listed", "Makes a new object.")
     assert pickle.loads(pickle.dumps(listed)) is listed
 
 
@@ -135,15 +135,15 @@ def test_a_method_is_keyed_by_its_instance():
     class Compiler:
         @cached
         def run(self, source):
-            return [self, source]
+            return self, source
 
         @classmethod
         @cached
         def shared(cls):
-            return [cls]
+            return (cls,)
 
     a, b = Compiler(), Compiler()
-    assert a.run(1) is a.run(1) is Compiler.run(a, 1) and b.run(1) == [b, 1]
+    assert a.run(1) is a.run(1) is Compiler.run(a, 1) and b.run(1) == (b, 1)
     assert a.shared() is Compiler.shared()
 
 

@@ -93,6 +93,7 @@ class Cache(Generic[V]):
             count("max_threads", max_threads, default=0, least=1),
             self._hooks_type(serialize=serialize, deserialize=deserialize, weigh=weigh, equal=equal, spawn=spawn),
         )
+        self._compat = compat
         if queued_bytes:
             _flushed_at_exit.add(self._handle)
         self.set_max_entries(max_entries)

@@ -13,21 +13,23 @@ from .. import _native
 
 
 class Directory:
-    """A new, empty folder in the temporary directory. It is removed when no cache and no caller has this object.
-
-    Attributes:
-        path: Where it is. The object itself serves as a path too.
-    """
+    """A new, empty folder in the temporary directory. It is removed when no cache and no caller has this object."""
 
     def __init__(self) -> None:
         self._own(_native.Directory.create(tempfile.gettempdirb()))
 
     def _own(self, handle: _native.Directory) -> Directory:
         self._handle = handle
-        self.path = Path(os.fsdecode(handle.path()))
+        self._path = Path(os.fsdecode(handle.path()))
         # This also runs at exit, when the handle itself may never be freed.
         weakref.finalize(self, handle.close)
         return self
+
+    @property
+    def path(self) -> Path:
+        """Where it is. The object itself serves as a path too."""
+        sys.audit("kilncache.Directory", self._path)  # A build that is recorded does not depend on what lies there.
+        return self._path
 
     def __fspath__(self) -> str:
         return str(self.path)

@@ -10,6 +10,7 @@ from .units import duration, flag
 
 # The `KILN_REQUEST_` flags.
 _REFRESH, _MEMORY_ONLY, _NO_WAIT, _NO_PEER_WAIT, _CHECK_ON_LOAD = 1, 2, 4, 8, 64
+DETACHED = 16
 
 # A `kiln_request`'s flags, timeout_ms, owners, roots, load and guard.
 Settings = tuple[int, int, tuple[Owner, ...], tuple[bytes, ...], object, object]

@@ -1,1 +1,1 @@
-"""`@cached`, and following a function's code."""
+"""`@cached`, following a function's code, and recording what its builds read."""

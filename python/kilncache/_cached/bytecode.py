@@ -7,8 +7,10 @@ import functools
 import hashlib
 import itertools
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
+
+from .effects import Effect, bare_imports, effects_in, lookups_in
 
 #: A "write" gives the function nothing back. A "call" is one of a method that is a write on a built-in container.
 Use = Literal["read", "write", "call"]
@@ -32,6 +34,11 @@ class Summary(NamedTuple):
     imports: tuple[tuple[str, int, tuple[str, ...]], ...]
     """Each with its level, and the names that are taken from it."""
     names: frozenset[str]
+    effects: frozenset[tuple[str, Effect]]
+    lookups: frozenset[tuple[str, str]]
+    handed_on: frozenset[str]
+    paths: frozenset[str]
+    """Its constants that may be absolute paths."""
 
 
 @functools.lru_cache(maxsize=4096)
@@ -52,6 +59,10 @@ def summary_of(code: types.CodeType) -> Summary:
         found,
         (*imports, *(each for summary in inner for each in summary.imports)),
         frozenset(code.co_names).union(*(each.names for each in inner)),
+        frozenset(effects_in(steps)).union(*(each.effects for each in inner)),
+        frozenset(lookups_in(steps)).union(*(each.lookups for each in inner)),
+        frozenset(bare_imports(steps)).union(*(each.handed_on for each in inner)),
+        frozenset(_paths(code.co_consts)).union(*(each.paths for each in inner)),
     )
 
 
@@ -64,6 +75,14 @@ def _globals(steps: list[dis.Instruction]) -> Iterator[tuple[Chain, frozenset[Us
             following = steps[at + 1 : at + 9]
             attributes = itertools.takewhile(lambda each: each.opname in ("LOAD_ATTR", "LOAD_METHOD"), following)
             yield (step.argval, *(each.argval for each in attributes)), frozenset(_uses_at(step, following))
+
+
+def _paths(constants: Iterable[object]) -> Iterator[str]:
+    for each in constants:
+        if isinstance(each, tuple | frozenset):
+            yield from _paths(each)
+        elif isinstance(each, str) and "/" in each:
+            yield each
 
 
 def _meaning(code: types.CodeType, steps: list[dis.Instruction]) -> object:

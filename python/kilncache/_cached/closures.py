@@ -9,10 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _native
+from .._cache.request import Settings, settings
 from .._keys.equality import Equality
 from .._keys.names import is_inert, look_up, name_of
 from .._keys.walker import Form, Local
 from .bytecode import captured_by
+from .call import Call
 
 _SCALARS = frozenset((type(None), bool, int, float, str))
 
@@ -33,7 +35,9 @@ class Identity:
         self._def: object = name if self._is_named else fn
         self._is_first = True
         #: What `current` gives, once that is known never to change.
-        self.last: tuple[dict[str, object], None, None] | None = None
+        self.last: tuple[dict[str, object], Settings, None] | None = None
+        if type(fn) is functools.partial:  # Its function and its arguments are read as a closure is.
+            self._def = name
         if not self._is_named:
             return
         layers = _layers(fn)
@@ -52,16 +56,19 @@ class Identity:
     def key(self, arguments: dict[str, object]) -> dict[str, object]:
         return self._fields() | arguments
 
-    def current(self) -> tuple[dict[str, object], None, None]:
-        """For a native hit: the fields, and no watch."""
-        return self._fields(), None, None
+    def call(self, arguments: dict[str, object]) -> Call:
+        return Call(self.key(arguments), settings({}))
+
+    def current(self) -> tuple[dict[str, object], Settings, None]:
+        """For a native hit: the fields, the request, and no watch."""
+        return self._fields(), settings({}), None
 
     def _fields(self) -> dict[str, object]:
         """In the order of their names."""
         fn = self._followed
         is_function = type(fn) is types.FunctionType
         if self._is_first and (fn is None or (is_function and fn.__closure__ is None)):
-            self.last = {"def": self._def}, None, None
+            self.last = {"def": self._def}, settings({}), None
             return self.last[0]
         reader = _Captured(self._at_first_sight)
         captured = reader.variables(fn) if is_function else {"self": reader.digest("self", fn)}

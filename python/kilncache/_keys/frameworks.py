@@ -2,6 +2,7 @@
 
 import ctypes
 import hashlib
+import os
 import sys
 from typing import Any
 
@@ -96,6 +97,24 @@ def tensor_content(tensor: Any) -> object:
     if plain.untyped_storage().data_ptr() == 0 or plain.untyped_storage().nbytes() < size:
         raise ValueError("the tensor's memory cannot be read")
     return layout, hashlib.sha256((ctypes.c_char * size).from_address(plain.data_ptr())).digest()
+
+
+def unusual_settings(package: str) -> tuple[str, ...]:
+    """The settings of PyTorch or JAX that change what its functions return, and are not at their defaults."""
+    module: Any = sys.modules.get(package)
+    settings: dict[str, object] = {}
+    if package == "jax" and hasattr(module, "config"):
+        settings = {"x64": module.config.jax_enable_x64, "precision": module.config.jax_default_matmul_precision}
+    elif package == "jax":
+        settings = {"x64": os.environ.get("JAX_ENABLE_X64", "").lower() in ("1", "y", "yes", "t", "true", "on")}
+    elif hasattr(module, "get_default_dtype"):
+        settings = {
+            "dtype": module.get_default_dtype() is not module.float32 and module.get_default_dtype(),
+            "no_grad": not module.is_grad_enabled(),
+            "autocast": module.is_autocast_enabled("cpu") and module.get_autocast_dtype("cpu"),
+            "CUDA autocast": module.is_autocast_enabled("cuda") and module.get_autocast_dtype("cuda"),
+        }
+    return tuple([f"{name} {value}" for name, value in settings.items() if value])
 
 
 def numba_parts(value: Any) -> object:

@@ -1,6 +1,7 @@
 """Names that mean the same class or function in every process, and the packages that they come from."""
 
 import functools
+import hashlib
 import importlib.util
 import os
 import pathlib
@@ -111,7 +112,7 @@ def package_of(module: str) -> tuple[str, str] | None:
         return top, ""
     places = [os.path.realpath(place) for place in _places(top)]
     if any(_is_installed(top, pathlib.Path(place)) for place in places):
-        return (top, version) if (version := _version(top)) else None
+        return (top, version) if (version := version_of(top)) else None
     if top in sys.stdlib_module_names and all(place.startswith(_STANDARD_LIBRARY) for place in places):
         return "python", ""  # The compat has its version.
     return None
@@ -136,13 +137,41 @@ def _places(top: str) -> list[str]:
     return [spec.origin] if spec.has_location and spec.origin else list(spec.submodule_search_locations or ())
 
 
-def _version(top: str) -> str:
+@functools.cache
+def version_of(top: str) -> str:
+    """Of a distribution, or of those that install a module."""
     from importlib import metadata  # Slow to import.
 
     try:
         return metadata.version(top)
     except metadata.PackageNotFoundError:
         return ", ".join(f"{name} {metadata.version(name)}" for name in sorted(set(_distributions().get(top, ()))))
+
+
+@functools.cache
+def requirements_of(top: str) -> tuple[tuple[str, str], ...]:
+    """The version of each distribution that a package needs. For one that came from a folder or a URL, which may
+    change without a new version, a digest of its files; the package itself is listed only in that case."""
+    from importlib import metadata
+
+    own = [top] if any(metadata.distributions(name=top)) else _distributions().get(top, [])
+    found: dict[str, str] = {}
+    pending = list(own)
+    while pending:
+        name = pending.pop()
+        if (normal := re.sub(r"[-_.]+", "_", name).lower()) in found:
+            continue
+        found[normal] = ""
+        for installed in list(metadata.distributions(name=name))[:1]:
+            facts = installed.metadata
+            if installed.read_text("direct_url.json"):
+                files = re.findall(r"^(?!\.\./|[^/]*-info/).*,sha256=.*", installed.read_text("RECORD") or "", re.M)
+                found[normal] = hashlib.sha256(repr(sorted(files)).encode()).hexdigest()
+            elif name not in own:
+                found[normal] = facts["Version"]
+            needed = (each for each in facts.get_all("Requires-Dist") or () if "extra" not in each.partition(";")[2])
+            pending += [re.split(r"[^\w.-]", each)[0] for each in needed]
+    return tuple(sorted(each for each in found.items() if each[1]))
 
 
 @functools.cache

@@ -5,9 +5,10 @@ subclass says what the forms are. Stored keys are made of forms, so a form that 
 """
 
 import abc
+import contextlib
 import hashlib
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
 from .. import _native
@@ -23,13 +24,28 @@ Form = dict[str, object]
 class Fields(dict[str, object]):
     """Attributes by name, in a form. Unlike in a dict of the user's, their order means nothing."""
 
+    #: The object that has them.
+    holder: object = None
+
 
 class Unfollowable(TypeError):
     """`path` says where it is, from the inside out."""
 
-    def __init__(self, problem: str) -> None:
+    def __init__(self, problem: str, path: Iterable[str] = ()) -> None:
         super().__init__(problem)
-        self.path: list[str] = []
+        self.path = list(path)
+
+
+class Unstorable(Unfollowable):
+    """It lies where the function may or may not look, so `@cached` keeps the result in memory and does not raise."""
+
+
+@contextlib.contextmanager
+def perhaps_unused() -> Iterator[None]:
+    try:
+        yield
+    except Unfollowable as error:
+        raise (error if type(error) is Unstorable else Unstorable(str(error), error.path)) from None
 
 
 class Local:
@@ -56,6 +72,8 @@ class Walker(abc.ABC):
     exact: ClassVar[Mapping[type, Callable[[Any], Form | None]]]
     # The ids of the lists and dicts that `describe` is inside.
     _open: tuple[int, ...] = ()
+    # The items of a tuple that need no call of `describe`.
+    _skipped: frozenset[type] = _LEAVES
 
     @abc.abstractmethod
     def other(self, value: Any) -> Form | None:
@@ -83,9 +101,10 @@ class Walker(abc.ABC):
             return value if value.bit_length() <= 4096 else {"int": hex(value)}
         try:
             if kind is tuple:
-                return tuple([x if type(x) in _LEAVES else self.describe(x, f"[{at}]") for at, x in enumerate(value)])
+                skipped = self._skipped
+                return tuple([x if type(x) in skipped else self.describe(x, f"[{at}]") for at, x in enumerate(value)])
             if kind is Fields:
-                return {name: self.describe(value[name], f".{name}") for name in sorted(value)}
+                return {name: self.variable(value.holder, name, value[name], f".{name}") for name in sorted(value)}
             if kind is list or kind is dict:
                 if id(value) in outer:
                     return {"cycle": outer.index(id(value))}
@@ -98,6 +117,10 @@ class Walker(abc.ABC):
             raise
         finally:
             self._open = outer
+
+    def variable(self, holder: object, name: str, value: object, place: str = "") -> object:
+        """Describes a global, a captured variable or an attribute. A dict's item has no holder."""
+        return self.describe(value, place)
 
 
 def digest(described: object) -> str:

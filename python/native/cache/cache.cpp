@@ -87,6 +87,10 @@ struct Ref : kiln_ref {
   Ref& operator=(const Ref&) = delete;
 
   nb::object object() const { return nb::borrow(Held::object(value)); }
+  // `giver_for` is None, except for a cached function.
+  nb::object given(nb::handle giver_for) const {
+    return giver_for.is_none() ? object() : Held::given(value, giver_for);
+  }
 };
 
 // A call that takes a key.
@@ -102,14 +106,7 @@ class Lookup : public Request {
     raw_.key_kind = key_.kind;
   }
 
-  // Looks in memory without giving up the GIL, which a busy thread would keep for milliseconds.
-  bool probe(Ref& ref) {
-    // A `load` is shown each value once.
-    if ((raw_.flags & KILN_REQUEST_REFRESH) != 0 || raw_.load != nullptr) return false;
-    kiln_request request = raw_;
-    request.flags |= KILN_REQUEST_PROBE;
-    return finish(kiln_cache_get(cache_.handle, key_.data, key_.size, &request, &ref)) == KILN_OK;
-  }
+  bool probe(Ref& ref) { return Request::probe(cache_.handle, key_, ref); }
 
   template <typename Function, typename... Rest>
   kiln_status run(Function function, Rest... rest) {
@@ -147,14 +144,14 @@ nb::object get(Cache& cache, nb::handle key, const nb::tuple& settings, nb::hand
 }
 
 // None unless the value is in memory.
-nb::object probe(Cache& cache, nb::handle key, const nb::tuple& settings) {
+nb::object probe(Cache& cache, nb::handle key, const nb::tuple& settings, nb::handle giver_for) {
   Lookup lookup(cache, key, settings);
   Ref ref;
-  return lookup.probe(ref) ? ref.object() : nb::none();
+  return lookup.probe(ref) ? ref.given(giver_for) : nb::none();
 }
 
 // Returns (None, value) or (ticket, None).
-nb::tuple acquire(Cache& cache, nb::handle key, const nb::tuple& settings) {
+nb::tuple acquire(Cache& cache, nb::handle key, const nb::tuple& settings, nb::handle giver_for) {
   Lookup lookup(cache, key, settings);
   Ref ref;
   if (!lookup.probe(ref)) {
@@ -163,7 +160,7 @@ nb::tuple acquire(Cache& cache, nb::handle key, const nb::tuple& settings) {
       return nb::make_tuple(std::move(ticket), nb::none());
     }
   }
-  return nb::make_tuple(nb::none(), ref.object());
+  return nb::make_tuple(nb::none(), ref.given(giver_for));
 }
 
 // The value if it is in memory, or else `job`, which is then under way.
@@ -279,13 +276,13 @@ Ticket& still_open(Ticket& ticket) {
   return ticket;
 }
 
-nb::object publish(Ticket& ticket, nb::handle value) {
+nb::object publish(Ticket& ticket, nb::handle value, nb::handle giver_for) {
   kiln_ticket* handle = still_open(ticket).take();
   Held* held = nb::cast<Cache&>(ticket.cache).values.held.hold(value);
   Call call;
   Ref ref;
   call.finish(call.without_gil([&] { return kiln_ticket_publish(handle, held, &ref); }));
-  return ref.object();
+  return ref.given(giver_for);
 }
 
 // None stands for the innermost build on this thread. This keeps the GIL, so that no other thread ends the ticket.
@@ -317,29 +314,26 @@ void fail(Ticket& ticket, const nb::bytes& message) {
 
 }  // namespace
 
-nb::object probe_fields(nb::handle handle, nb::handle fields, const std::vector<Name>& names, const nb::tuple& values) {
+nb::object probe_call(nb::handle handle, nb::handle fields, const std::vector<Name>& names, const nb::tuple& values,
+                      const nb::tuple& settings, nb::handle giver_for) {
   auto& cache = nb::cast<Cache&>(handle);
-  Call call;
+  Request request(settings);
   const Key key(fields, names, values, cache.values.held);
   // The whole lookup refuses such a key, or warns of it.
   if (cache.has_store && key.kind == KILN_KEY_HOST) return {};
-  kiln_request request{};
-  request.struct_size = sizeof request;
-  request.flags = KILN_REQUEST_PROBE;
-  request.key_kind = key.kind;
   Ref ref;
-  const bool is_hit = call.finish(kiln_cache_get(cache.handle, key.data, key.size, &request, &ref)) == KILN_OK;
-  return is_hit ? ref.object() : nb::object();
+  return request.probe(cache.handle, key, ref) ? Held::given(ref.value, giver_for) : nb::object();
 }
 
 void bind_cache(nb::module_& module) {
   const auto any = nb::arg().none();
+  const auto giver_for = nb::arg("giver_for") = nb::none();
 
   nb::class_<Owner>(module, "Owner", collectable<Owner>(), "A lifetime for entries: they go when it does.")
       .def("clear", [](Owner& owner) { kiln_owner_clear(owner.handle); }, "Drops the owner's entries.");
 
   nb::class_<Ticket>(module, "Ticket", collectable<Ticket>())
-      .def("publish", publish, any, nb::lock_self())
+      .def("publish", publish, any, giver_for, nb::lock_self())
       .def("fail", fail, nb::lock_self())
       .def(
           "is_open", [](const Ticket& ticket) { return ticket.handle != nullptr; }, nb::lock_self())
@@ -370,8 +364,8 @@ void bind_cache(nb::module_& module) {
              new (self) Cache(options, hooks);
            })
       .def("get", get, any, nb::arg(), any)
-      .def("probe", probe)
-      .def("acquire", acquire, any, nb::arg())
+      .def("probe", probe, nb::arg(), nb::arg(), giver_for)
+      .def("acquire", acquire, any, nb::arg(), giver_for)
       .def("put", put, any, nb::arg(), any)
       .def("erase", erase, any, nb::arg())
       .def("reject", reject, any, nb::arg())

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <vector>
 
-#include "held.hpp"
+#include "keys/key.hpp"
 
 namespace kiln::python {
 
@@ -17,7 +17,7 @@ inline const char* c_string(nb::handle bytes) {
 
 // A call with a kilncache._cache.request.Settings, which must outlive it. The owners are left to the subclass.
 class Request : public Call {
- protected:
+ public:
   explicit Request(const nb::tuple& settings)
       : raw_(request(nb::cast<uint32_t>(settings[0]), nb::cast<uint64_t>(settings[1]))),
         load_(settings[4]),
@@ -29,6 +29,17 @@ class Request : public Call {
     raw_.guard = guard_.is_none() ? nullptr : on_guard;
   }
 
+  // Looks in memory without giving up the GIL, which a busy thread would keep for milliseconds.
+  bool probe(kiln_cache* cache, const Key& key, kiln_ref& ref) {
+    // A `load` is shown each value once.
+    if ((raw_.flags & KILN_REQUEST_REFRESH) != 0 || raw_.load != nullptr) return false;
+    kiln_request request = raw_;
+    request.flags |= KILN_REQUEST_PROBE;
+    request.key_kind = key.kind;
+    return finish(kiln_cache_get(cache, key.data, key.size, &request, &ref)) == KILN_OK;
+  }
+
+ protected:
   kiln_request raw_;
 
  private:

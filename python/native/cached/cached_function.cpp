@@ -10,29 +10,33 @@ namespace {
 
 // Interned on import, and never released.
 struct {
-  nb::handle binder, function, identity, last, current, cache, handle, look_up;
+  nb::handle parts, last, current, look_up;
 } names;
 
 nb::handle intern(const char* text) { return own(PyUnicode_InternFromString(text)).release(); }
 
 // What memory has for the call, or else null.
 nb::object probe(nb::handle self, const nb::tuple& args, const nb::dict& kwargs) {
-  const nb::object binder_or_none = nb::getattr(self, names.binder);
+  const auto parts = nb::borrow<nb::tuple>(nb::getattr(self, names.parts));
+  const nb::handle binder_or_none = parts[0], function = parts[1], keys = parts[2], cache = parts[3],
+                   giver_for = parts[4];
   if (binder_or_none.is_none()) return {};
   const auto& binder = nb::cast<const Binder&>(binder_or_none);
-  const nb::object values = binder.bind(nb::getattr(self, names.function), args, kwargs);
+  const nb::object values = binder.bind(function, args, kwargs);
   if (!values.is_valid()) return {};
 
   // The fields that name the function. With a watch, they hold only as long as that does, and only for plain arguments.
-  const nb::object identity = nb::getattr(self, names.identity);
-  nb::object last = nb::getattr(identity, names.last);
-  if (last.is_none()) last = invoke(nb::getattr(identity, names.current));
+  nb::object last = nb::getattr(keys, names.last);
+  if (last.is_none()) last = invoke(nb::getattr(keys, names.current));
+  if (last.is_none()) return {};
   const auto known = nb::borrow<nb::tuple>(last);
-  const nb::handle fields = known[0], watch = known[1], checks = known[2];
-  if (!watch.is_none() && !(is_plain(values) && nb::cast<const Watch&>(watch).holds(checks))) return {};
+  const nb::handle fields = known[0], settings = known[1], watch = known[2];
+  if (!watch.is_none() && !(is_plain(values) && nb::cast<const Watch&>(watch).holds(known[3]))) return {};
 
-  const nb::object cache = nb::getattr(nb::getattr(self, names.cache), names.handle);
-  return probe_fields(cache, fields, binder.names(), nb::borrow<nb::tuple>(values));
+  const nb::object hit = probe_call(cache, fields, binder.names(), nb::borrow<nb::tuple>(values),
+                                    nb::borrow<nb::tuple>(settings), giver_for);
+  // A giver says so of a value that a caller has changed.
+  return hit.ptr() == Py_NotImplemented ? nb::object() : hit;
 }
 
 PyObject* call(PyObject* self, PyObject* args, PyObject* kwargs) {
@@ -54,8 +58,7 @@ void bind_cached_function(nb::module_& module) {
   nb::class_<Watch>(module, "Watch").def(nb::init<nb::tuple>()).def("holds", &Watch::holds);
   nb::class_<Binder>(module, "Binder").def(nb::init<nb::handle>()).def("arguments", &Binder::arguments);
 
-  names = {intern("_binder"), intern("_fn"),   intern("_identity"), intern("last"),
-           intern("current"), intern("cache"), intern("_handle"),   intern("_look_up")};
+  names = {intern("_parts"), intern("last"), intern("current"), intern("_look_up")};
   PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void*>(call)}, {}};
   PyType_Spec spec = {"kilncache._native.CachedFunction", 0, 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
   module.attr("CachedFunction") = own(PyType_FromSpec(&spec));

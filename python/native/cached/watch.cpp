@@ -5,33 +5,51 @@
 namespace kiln::python {
 namespace {
 
-bool has_items(PyObject* dict, PyObject* expected) {
+using Parts = std::vector<PyObject*>;
+
+// One walk, where asking a function for its code and its defaults would take three lookups and three audit events.
+bool has_referents(PyObject* object, const Parts& expected) {
+  struct Rest {
+    Parts::const_iterator next, end;
+  } rest{expected.begin(), expected.end()};
+  const visitproc differs = [](PyObject* referent, void* context) {
+    auto& left = *static_cast<Rest*>(context);
+    return left.next == left.end || *left.next++ != referent ? 1 : 0;
+  };
+  const auto traverse = reinterpret_cast<traverseproc>(PyType_GetSlot(Py_TYPE(object), Py_tp_traverse));
+  return traverse(object, differs, &rest) == 0 && rest.next == rest.end;
+}
+
+bool has_items(PyObject* dict, const Parts& expected) {
   const nb::ft_object_guard guard(dict);
-  if (2 * PyDict_Size(dict) != PyTuple_Size(expected)) return false;
+  if (2 * static_cast<size_t>(PyDict_Size(dict)) != expected.size()) return false;
   PyObject* key = nullptr;
   PyObject* value = nullptr;
-  for (Py_ssize_t position = 0, at = 0; PyDict_Next(dict, &position, &key, &value) != 0; at += 2) {
-    if (key != PyTuple_GetItem(expected, at) || value != PyTuple_GetItem(expected, at + 1)) return false;
+  Py_ssize_t position = 0;
+  for (size_t at = 0; at < expected.size() && PyDict_Next(dict, &position, &key, &value) != 0; at += 2) {
+    if (key != expected[at] || value != expected[at + 1]) return false;
   }
   return true;
 }
 
-bool has_list_items(PyObject* list, PyObject* expected) {
+bool has_list_items(PyObject* list, const Parts& expected) {
   const nb::ft_object_guard guard(list);
-  const Py_ssize_t size = PyTuple_Size(expected);
-  if (PyList_Size(list) != size) return false;
-  for (Py_ssize_t at = 0; at < size; ++at) {
-    if (PyList_GetItem(list, at) != PyTuple_GetItem(expected, at)) return false;
-  }
-  return true;
+  if (static_cast<size_t>(PyList_Size(list)) != expected.size()) return false;
+  Py_ssize_t at = 0;
+  return std::all_of(expected.begin(), expected.end(),
+                     [&](PyObject* item) { return PyList_GetItem(list, at++) == item; });
 }
 
 }  // namespace
 
 Watch::Watch(const nb::tuple& checks) : source_(checks.ptr()) {
   for (const nb::handle each : checks) {
-    const auto check = nb::cast<nb::tuple>(each);
-    checks_.push_back({static_cast<Kind>(nb::cast<int>(check[0])), check[1].ptr(), check[2].ptr(), check[3].ptr()});
+    const auto fields = nb::cast<nb::tuple>(each);
+    Check check{static_cast<Kind>(nb::cast<int>(fields[0])), fields[1].ptr(), fields[2].ptr(), fields[3].ptr(), {}};
+    if (check.kind != kItem && check.kind != kEqual) {
+      for (const nb::handle part : nb::cast<nb::tuple>(fields[3])) check.parts.push_back(part.ptr());
+    }
+    checks_.push_back(std::move(check));
   }
 }
 
@@ -46,15 +64,12 @@ bool Watch::Check::holds() const {
       PyObject* const item = PyDict_GetItem(subject, name);
       return (item != nullptr ? item : subject) == expected;
     }
-    case kAttribute: {
-      const nb::object value = nb::steal(or_park([&] { return PyObject_GetAttr(subject, name); }));
-      PyErr_Clear();
-      return (value.is_valid() ? value.ptr() : subject) == expected;
-    }
+    case kReferents:
+      return has_referents(subject, parts);
     case kItems:
-      return has_items(subject, expected);
+      return has_items(subject, parts);
     case kList:
-      return has_list_items(subject, expected);
+      return has_list_items(subject, parts);
     default:
       return invoke(subject).equal(nb::handle(expected));
   }

@@ -22,7 +22,7 @@ class Watch {
   // Each compares by identity, except the last.
   enum Kind : uint8_t {
     kItem,       // subject[name], of a dict; `expected` is the subject itself if there was none
-    kAttribute,  // subject.name, likewise
+    kReferents,  // all that a function or a cell refers to, as `gc.get_referents` lists it
     kItems,      // the keys and values of a dict, in order
     kList,       // the items of a list
     kEqual,      // subject() == expected
@@ -35,6 +35,8 @@ class Watch {
     PyObject* subject;
     PyObject* name;
     PyObject* expected;
+    // The items of `expected`, for the three kinds that compare many.
+    std::vector<PyObject*> parts;
   };
 
   PyObject* source_;

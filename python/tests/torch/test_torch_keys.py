@@ -25,7 +25,7 @@ def test_dtypes_devices_and_sizes_are_distinct_in_a_store(tmp_path):
 
 @cached
 def total(inputs):
-    return [inputs["x"][0].to_dense().sum().item()]
+    return (inputs["x"][0].to_dense().sum().item(),)
 
 
 def inference_tensor():
@@ -57,15 +57,33 @@ def test_a_tensor_hits_until_it_is_changed_in_place(make, change):
     before = total({"x": [tensor]})
     assert total({"x": [tensor]}) is before
     change(tensor)
-    assert total({"x": [tensor]}) == [tensor.to_dense().sum().item()] != before
+    assert total({"x": [tensor]}) == (tensor.to_dense().sum().item(),) != before
 
 
 def test_a_captured_tensor_that_is_changed_in_place_is_a_miss():
     weights = torch.ones(2)
-    scaled = cached(lambda n: (weights * n).tolist())
+    scaled = cached(lambda n: tuple((weights * n).tolist()))
     assert scaled(2) is scaled(2)
     weights.add_(1)
-    assert scaled(2) == [4, 4]
+    assert scaled(2) == (4, 4)
+
+
+@pytest.mark.parametrize("change", [lambda x: x.add_(1), lambda x: x.numpy().fill(2), lambda x: x.requires_grad_()])
+def test_a_result_that_a_caller_has_changed_in_place_is_a_miss(change):
+    ones = cached(lambda: {"x": torch.ones(2)})
+    assert ones()["x"] is ones()["x"]
+    change(ones()["x"])
+    assert repr(ones()) == "{'x': tensor([1., 1.])}" and ones.cache.stats().builds == 2
+
+
+def test_grad_mode_and_a_gradient_are_in_the_key():
+    weights = torch.ones(1, requires_grad=True)
+    doubled, gradient = cached(lambda x: x * 2), cached(lambda x: x.grad is not None)
+    with torch.no_grad():
+        assert not doubled(weights).requires_grad and not gradient(weights)
+    doubled(weights).backward()
+    with torch.no_grad():
+        assert gradient(weights)
 
 
 def test_tensors_that_hold_the_same_are_different_keys():
