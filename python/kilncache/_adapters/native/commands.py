@@ -87,7 +87,8 @@ class Command:
         self.settings: dict[str, str] = {}
         """The variables that nvcc sets."""
 
-        self._ask_nvcc() if self.is_nvcc else self._ask_driver()
+        with contextlib.suppress(ValueError):  # An answer that cannot be split into words leaves no plan or no version.
+            self._ask_nvcc() if self.is_nvcc else self._ask_driver()
         if not self.plan or not self.version:
             raise UnknownError(f"{self.words[0]} does not answer as gcc, clang or nvcc does")
         if flag := next((word for step in self.plan for word in step if _NOT_FOLLOWED.fullmatch(word)), None):

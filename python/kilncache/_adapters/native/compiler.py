@@ -71,7 +71,7 @@ def _follow(command: Command, reads: Reads, toolchain: str | None, *flags: str) 
     done = command.run(*command.arguments(), *_FLAGS, *flags)
     search, text = _Search(command, os.fsdecode(done.stderr), reads), done.stdout
     if (start := re.match(rb'# \d+ "(.*)"', text)) is None:
-        raise UnknownError(f"{command.sources[0]} is not preprocessed")
+        raise UnknownError(f"the source of {command.output} is not preprocessed")
     compiler, source = command.plan[0], command.path(_unescaped(start[1]))
     reads.files.add(source)
 

@@ -43,6 +43,16 @@ def _content(path: str) -> str:
         return ""
 
 
+def _follow_toolkit(nvcc: Command, reads: Reads) -> None:
+    """What nvcc reads after preprocessing: cicc links libdevice, and the host's generated code includes from crt/."""
+    if "NVVMIR_LIBRARY_DIR" not in nvcc.settings:
+        raise UnknownError("nvcc does not say where libdevice is")
+    folders = {os.path.dirname(path) for path in reads.files if path.endswith("/crt/host_config.h")}
+    for folder in *folders, nvcc.path(nvcc.settings["NVVMIR_LIBRARY_DIR"]):
+        reads.files.update(map(str, Path(folder).glob("*.*")))
+    reads.run("as", nvcc.folder)
+
+
 class Recipe:
     """Its roots are the folders that the commands name. The key has only their numbers, so each machine has its own.
 
@@ -129,10 +139,7 @@ class Recipe:
             if command.links:
                 linker.follow(command, reads)
             if command.is_nvcc:
-                reads.run("as", command.folder)
-                # cicc links the first, and nvcc's last step compiles generated code that includes some of the others.
-                for folder in command.settings["NVVMIR_LIBRARY_DIR"], f"{command.settings['TOP']}/include/crt":
-                    reads.files.update(map(str, Path(command.path(folder)).glob("*.*")))
+                _follow_toolkit(command, reads)
         except (UnknownError, OSError) as error:
             reads.doubt = str(error)
         covered = {
