@@ -103,7 +103,7 @@
 #define KILN_STORE_READ_ONLY 1u
 
 // New directories and files are open to the group, whatever the umask. Without this they are private to the user,
-// unless the group can write the store's directory.
+// unless the group can write the store's directory, or the one in which the store is made.
 #define KILN_STORE_SHARED 2u
 
 // New entries are compressed, where that pays. This is the default for all but a directory.

@@ -1,6 +1,8 @@
 // Several users on one directory, none of whom passes KILN_STORE_SHARED. Run as anybody but root, all are that user.
 #include <unistd.h>
 
+#include <utility>
+
 #include "host.hpp"
 
 using namespace test;
@@ -69,6 +71,31 @@ TEST(a_store_that_is_made_in_a_groups_own_directory_is_the_groups) {
   make_store(dir, 02770);
   take_turn(0, 0, dir.store + "/new");
   take_turn(1, 1, dir.store + "/new");
+}
+
+TEST(a_new_store_in_a_directory_that_its_group_can_write_follows_the_umask_and_is_closed_to_others) {
+  const std::pair<mode_t, mode_t> cases[] = {{0, 02770}, {002, 02770}, {022, 02750}, {027, 02750}, {077, 0700}};
+  for (const mode_t around : {0775U, 0777U}) {
+    for (const auto& each : cases) {
+      const Scratch dir;
+      make_store(dir, around);
+      const std::string location = dir.store + "/new/store";
+      const mode_t mask = each.first;
+      const mode_t expected = each.second;
+      const auto build = [&](int user, bool builds) {
+        Processes([&] {
+          drop_privileges(user);
+          umask(mask);
+          CHECK_EQ(Host(location).build(numbered(0)), builds);
+        }).join();
+      };
+      build(0, true);
+      check_modes(dir, expected, expected & 0666);
+      if (expected != 0700) {
+        build(1, false);
+      }
+    }
+  }
 }
 
 TEST(a_directory_that_all_may_write_is_shared_unless_it_is_sticky) {

@@ -18,7 +18,7 @@ pub struct kiln_store(pub(super) Store);
 /// The store is never written, claimed or waited on.
 pub const KILN_STORE_READ_ONLY: u32 = 1u32;
 /// New directories and files are open to the group, whatever the umask. Without this they are private to the user,
-/// unless the group can write the store's directory.
+/// unless the group can write the store's directory, or the one in which the store is made.
 pub const KILN_STORE_SHARED: u32 = 2u32;
 /// New entries are compressed, where that pays. This is the default for all but a directory.
 pub const KILN_STORE_COMPRESS: u32 = 4u32;

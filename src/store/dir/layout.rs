@@ -82,8 +82,9 @@ impl Layout {
     pub fn make_directory(&self, path: &Path) -> io::Result<()> {
         let make = || {
             self.make_whole(path, |draft| {
-                DirBuilder::new().mode(0o700).create(draft)?;
-                _ = files::open_directory(draft).map(|made| self.access(path).grant(&made, 0o7777));
+                let access = self.access(path);
+                DirBuilder::new().mode(access.first_mode()).create(draft)?;
+                _ = files::open_directory(draft).map(|made| access.grant(&made, 0o7777));
                 Ok(())
             })
         };
