@@ -220,8 +220,40 @@ fn a_hit_never_returns_a_folder_that_has_lost_anything() {
         assert!(scratch.pack(&swept).is_err(), "{name:?}");
     }
     assert_eq!(cache.stats().builds, 1);
+}
 
-    let added_to = scratch.get(&cache);
-    fs::create_dir(added_to.path().join("__pycache__")).unwrap();
-    assert_eq!(scratch.get(&cache).path(), added_to.path());
+#[test]
+fn a_hit_never_returns_a_folder_that_was_edited_or_added_to_and_no_store_gets_one() {
+    let scratch = Scratch::new();
+    let cache = scratch.cache();
+    let whole = contents(scratch.get(&cache).path());
+    let edits: [fn(&Path) -> std::io::Result<()>; 7] = [
+        |root| fs::write(root.join("lib/kérnel.so.1"), "CODE"),
+        |root| fs::write(root.join("lib/kernel.so"), "CODE"),
+        |root| fs::write(root.join("added"), ""),
+        |root| fs::create_dir(root.join("lib/empty/added")),
+        |root| fs::rename(root.join("lib.txt"), root.join("lib.text")),
+        |root| fs::write(root.join("new"), "ODD").and_then(|()| fs::rename(root.join("new"), root.join("lib.txt"))),
+        |root| fs::set_permissions(root.join("run"), Permissions::from_mode(0o600)),
+    ];
+    // Most edits come in the tick in which the folder was unpacked.
+    for (at, edit) in edits.iter().enumerate().cycle().take(50) {
+        let edited = scratch.get(&cache);
+        edit(edited.path()).unwrap();
+        assert_eq!(contents(scratch.get(&cache).path()), whole, "{at}");
+        assert!(scratch.pack(&edited).is_err(), "{at}");
+    }
+    assert_eq!(cache.stats().builds, 1);
+}
+
+#[test]
+fn reading_a_folder_or_importing_from_it_keeps_it_in_memory() {
+    let scratch = Scratch::new();
+    let cache = scratch.cache();
+    let used = scratch.get(&cache);
+    contents(used.path());
+    fs::create_dir(used.path().join("lib/__pycache__")).unwrap();
+    fs::write(used.path().join("lib/__pycache__/kernel.pyc"), "").unwrap();
+    fs::write(used.path().join("lock"), "").and_then(|()| fs::remove_file(used.path().join("lock"))).unwrap();
+    assert_eq!(scratch.get(&cache).path(), used.path());
 }

@@ -89,6 +89,19 @@ def test_a_hit_never_returns_a_folder_that_a_cleaner_has_been_through(tmp_path, 
     assert cache.get("key") is found and cache.stats().builds == (1 if has_store else 2)
 
 
+def test_a_later_step_may_add_to_a_cached_folder_and_each_key_keeps_its_own_files(tmp_path):
+    cache = open_cache(tmp_path)
+
+    def link():
+        ((folder := cache.get_or_create("compiled", build)) / "linked").write_text("code")
+        assert (copy.deepcopy(folder) / "linked").exists()
+        return folder
+
+    cache.get_or_create("linked", link)
+    for each in cache, open_cache(tmp_path):
+        assert [(each.get(key) / "linked").exists() for key in ("compiled", "linked")] == [False, True]
+
+
 @pytest.mark.parametrize("is_nested", [False, True])
 def test_a_cached_function_unpacks_a_swept_folder_again(tmp_path, is_nested):
     @kilncache.cached(compat="1", store=tmp_path / "store", serialize=pickle.dumps, deserialize=pickle.loads)

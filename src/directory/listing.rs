@@ -38,9 +38,9 @@ pub struct Item {
 pub struct Listing(pub Vec<Item>);
 
 impl Listing {
-    pub fn of(root: File, max_items: usize) -> io::Result<Self> {
+    pub fn of(root: &File, max_items: usize) -> io::Result<Self> {
         let mut items = Vec::new();
-        list(&root, 0, &mut items, &mut { max_items })?;
+        list(root, 0, &mut items, &mut { max_items })?;
         if items.iter().any(|item| item.is_link) {
             let inside: HashSet<_> = items.iter().filter(|item| !item.is_link).map(|item| item.file).collect();
             items.iter_mut().filter(|item| !inside.contains(&item.file)).for_each(|item| item.kind = None);
@@ -53,12 +53,17 @@ impl Listing {
         self.0.iter().filter(|item| !item.is_link).fold(0, |sum, item| sum.saturating_add(item.size))
     }
 
-    /// Fails unless every item is still there.
-    pub fn find_in(&self, root: File) -> io::Result<()> {
-        let mut walk = Walk::new(root);
-        self.0.iter().try_for_each(|item| match item.kind {
-            Some(Kind::Folder) => walk.enter(item.depth, &item.name),
-            _ => Ok(statat(walk.folder(item.depth)?, &item.name, AtFlags::SYMLINK_NOFOLLOW).map(drop)?),
+    /// Gives `visit` the root as `.`, and then each item, with the open folder that holds it.
+    pub fn visit(
+        &self,
+        root: &File,
+        mut visit: impl FnMut(&File, &CStr, Option<Kind>) -> io::Result<()>,
+    ) -> io::Result<()> {
+        visit(root, c".", Some(Kind::Folder))?;
+        let mut walk = Walk::new(root.try_clone()?);
+        self.0.iter().try_for_each(|item| {
+            visit(walk.folder(item.depth)?, &item.name, item.kind)?;
+            if item.kind == Some(Kind::Folder) { walk.enter(item.depth, &item.name) } else { Ok(()) }
         })
     }
 }
@@ -159,8 +164,8 @@ mod tests {
         let root = tempfile::tempdir()?;
         std::fs::create_dir_all(root.path().join("a/b"))?;
         File::create(root.path().join("a/b/c"))?;
-        assert_eq!(Listing::of(File::open(&root)?, 3)?.0.len(), 3);
-        let refusal = Listing::of(File::open(&root)?, 2).err().map(|error| error.to_string());
+        assert_eq!(Listing::of(&File::open(&root)?, 3)?.0.len(), 3);
+        let refusal = Listing::of(&File::open(&root)?, 2).err().map(|error| error.to_string());
         assert_eq!(refusal, Some(too_many().to_string()));
         Ok(())
     }

@@ -2,20 +2,23 @@
 
 mod archive;
 mod listing;
+mod snapshot;
 mod temporary;
 mod zip;
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::Arc;
 
 use self::listing::Listing;
+use self::snapshot::Snapshot;
 use self::temporary::TemporaryFolder;
 use crate::cache::ValueType;
 use crate::error::{Error, ErrorKind, Result};
 use crate::log::log;
 use crate::store::Payload;
 use crate::sys::pages;
+use crate::sys::sync::Mutex;
 use crate::text::printable;
 
 /// A temporary folder, which is removed when this is dropped. A builder fills it, and a cache of [`DirectoryType`]
@@ -35,8 +38,15 @@ use crate::text::printable;
 /// ```
 pub struct Directory {
     folder: TemporaryFolder,
-    /// What it held when a cache first took it. `None` inside: it could not be listed.
-    handed_over: OnceLock<Option<Listing>>,
+    handed_over: Mutex<HandedOver>,
+}
+
+#[derive(Clone, Default)]
+struct HandedOver {
+    /// What it held when a cache last took it.
+    snapshot: Option<Arc<Snapshot>>,
+    /// It could not be listed, or it has changed since a cache first took it. No hit may return it.
+    is_spoilt: bool,
 }
 
 impl Directory {
@@ -50,22 +60,51 @@ impl Directory {
         self.folder.path()
     }
 
-    fn list(&self) -> io::Result<Listing> {
-        Listing::of(self.folder.open()?, listing::MAX_ITEMS)
+    fn snapshot(&self) -> Option<Arc<Snapshot>> {
+        self.handed_over.lock().snapshot.clone()
     }
 
-    fn has_lost_any_of(&self, listing: &Listing) -> bool {
-        self.folder.open().and_then(|root| listing.find_in(root)).is_err()
+    fn still_holds(&self, snapshot: &Snapshot) -> bool {
+        self.folder.open().is_ok_and(|root| snapshot.holds(&root))
+    }
+
+    fn has_lost_anything(&self) -> bool {
+        self.snapshot().is_some_and(|before| self.folder.open().map_or(true, |root| before.has_lost_anything(&root)))
+    }
+
+    /// A later build may add to a cached folder, and hand it over under a key of its own.
+    fn hand_over(&self) {
+        let before = self.snapshot();
+        if before.as_ref().is_some_and(|before| self.still_holds(before)) {
+            return;
+        }
+        let warn = |cause| log!(Warning, "a value is not cached: {}", self.failure(cause));
+        let take = || self.folder.open().and_then(|root| Snapshot::take(&root)).map_err(warn).ok();
+        let now = (!self.has_lost_anything()).then(take).flatten().map(Arc::new);
+        let mut handed_over = self.handed_over.lock();
+        handed_over.is_spoilt |= before.is_some() || now.is_none();
+        handed_over.snapshot = now.or(before);
+    }
+
+    fn list(&self) -> io::Result<Listing> {
+        Listing::of(&self.folder.open()?, listing::MAX_ITEMS)
     }
 
     fn pack(&self, listing: &Listing, out: &mut impl io::Write) -> io::Result<()> {
         archive::pack(listing, self.folder.open()?, out)?;
-        match self.handed_over.get() {
-            Some(Some(before)) if self.has_lost_any_of(before) => {
-                Err(io::Error::other("files have been removed from it since it was cached"))
-            }
-            _ => Ok(()),
+        match self.has_lost_anything() {
+            true => Err(io::Error::other("files have been removed from it since it was cached")),
+            false => Ok(()),
         }
+    }
+
+    /// Packs it as it is now, for a copy.
+    pub(crate) fn pack_into(&self, out: &mut Vec<u8>) -> Result<()> {
+        let packed = self.list().and_then(|listing| {
+            pages::reserve(out, archive::size(&listing))?;
+            self.pack(&listing, out)
+        });
+        packed.map_err(|cause| self.failure(cause))
     }
 
     fn failure(&self, cause: io::Error) -> Error {
@@ -87,7 +126,7 @@ impl DirectoryType {
         let from_environment = || Some(std::env::temp_dir()).filter(|path| !path.as_os_str().is_empty());
         let parent = self.parent.clone().or_else(from_environment).unwrap_or("/tmp".into());
         match TemporaryFolder::new(&parent) {
-            Ok(folder) => Ok(Directory { folder, handed_over: OnceLock::new() }),
+            Ok(folder) => Ok(Directory { folder, handed_over: Mutex::default() }),
             Err(cause) => Err(failure(format!("cannot make a temporary folder in {}", parent.display()), cause)),
         }
     }
@@ -107,11 +146,8 @@ impl DirectoryType {
 impl ValueType<Directory> for DirectoryType {
     /// A cache weighs each value as it takes it, so this is also when the directory notes what it must go on holding.
     fn weigh(&self, directory: &Directory) -> u64 {
-        if directory.handed_over.get().is_none() {
-            let warn = |cause| log!(Warning, "a value is not cached: {}", directory.failure(cause));
-            _ = directory.handed_over.set(directory.list().map_err(warn).ok());
-        }
-        directory.handed_over.get().and_then(Option::as_ref).map_or(0, Listing::weight)
+        directory.hand_over();
+        directory.snapshot().map_or(0, |snapshot| snapshot.listing.weight())
     }
 
     fn is_serializable(&self) -> bool {
@@ -119,11 +155,12 @@ impl ValueType<Directory> for DirectoryType {
     }
 
     fn serialize(&self, directory: &Directory, out: &mut Vec<u8>) -> Result<()> {
-        let packed = directory.list().and_then(|listing| {
-            pages::reserve(out, archive::size(&listing))?;
-            directory.pack(&listing, out)
-        });
-        packed.map_err(|cause| directory.failure(cause))
+        directory.pack_into(out)?;
+        // Other threads get a new value before the stores do.
+        match directory.snapshot().is_none_or(|snapshot| directory.still_holds(&snapshot)) {
+            true => Ok(()),
+            false => Err(directory.failure(io::Error::other("it has changed since it was cached"))),
+        }
     }
 
     fn deserialize(&self, payload: Payload) -> Result<Directory> {
@@ -144,8 +181,8 @@ impl ValueType<Directory> for DirectoryType {
     }
 
     fn has_perished(&self, directory: &Directory) -> bool {
-        let is_lost = |listing: &Option<_>| listing.as_ref().is_none_or(|listing| directory.has_lost_any_of(listing));
-        directory.handed_over.get().is_some_and(is_lost)
+        let HandedOver { snapshot, is_spoilt } = directory.handed_over.lock().clone();
+        is_spoilt || snapshot.is_some_and(|snapshot| !directory.still_holds(&snapshot))
     }
 }
 

@@ -125,7 +125,7 @@ pub unsafe extern "C" fn kiln_directory_pack(
     unsafe {
         boundary::call_for_handle(out, || {
             let mut buffer = Vec::new();
-            DirectoryType::default().serialize(self::directory(directory.cast())?, &mut buffer)?;
+            self::directory(directory.cast())?.pack_into(&mut buffer)?;
             Ok(kiln_bytes(Payload { range: 0..buffer.len(), buffer }))
         })
     }
