@@ -29,6 +29,8 @@ impl ValueType<String> for Text {
     }
 }
 
+type Interruption = Box<dyn FnOnce() + Send>;
+
 /// A store without claims, whose entries a test can reach.
 #[derive(Clone, Default)]
 struct Shelf {
@@ -36,6 +38,8 @@ struct Shelf {
     reads: Arc<Mutex<Vec<Id>>>,
     /// Writers of a manifest meet here, after each has read the old one.
     meeting: Option<Arc<Barrier>>,
+    /// Runs once, just before the write that has this number.
+    interruption: Arc<Mutex<Option<(usize, Interruption)>>>,
     secret: Option<&'static str>,
     compresses: bool,
 }
@@ -49,6 +53,11 @@ impl HostStore for Shelf {
 
     fn put(&self, name: &str, entry: &[u8], _: bool, _: &dyn Fn() -> bool) -> io::Result<bool> {
         self.meeting.iter().filter(|_| format::holds(entry) == Holds::Manifest).for_each(|others| _ = others.wait());
+        let due = self.interruption.lock().unwrap().take_if(|(left, _)| {
+            *left -= 1;
+            *left == 0
+        });
+        due.into_iter().for_each(|(_, interrupt)| interrupt());
         self.write(Id::parse(name).unwrap(), entry.into());
         Ok(true)
     }
@@ -371,5 +380,30 @@ fn the_command_finds_and_repairs_a_forged_manifest() {
         };
         assert_eq!([&[][..], &["--repair"], &[]].map(verify), [(1, true), (0, true), (0, false)]);
         assert!(!folder.path().join(id_of(KEY).path()).exists());
+    }
+}
+
+#[test]
+fn a_plain_entry_that_is_erased_or_refreshed_while_a_variant_joins_it_never_comes_back() {
+    // The writes are of the variant, the plain entry's copy and the manifest.
+    for (write, refreshes) in (1..=3).flat_map(|write| [(write, false), (write, true)]) {
+        let (shelf, plain) = (Shelf::default(), Request::default());
+        let peer = new_cache(&shelf.open());
+        peer.put(KEY, &plain, "stale".into()).unwrap();
+        let remove = move || {
+            let mut request = Request::default();
+            request.refresh = refreshes;
+            if refreshes { peer.put(KEY, &request, "new".into()).is_ok() } else { peer.erase(KEY, &request).unwrap() }
+        };
+        *shelf.interruption.lock().unwrap() = Some((write, Box::new(move || assert!(remove()))));
+
+        let (decline, mut request) = (Load::new(|_: &String| Verdict::NotMine), Request::default());
+        request.load = Some(&decline);
+        new_cache(&shelf.open()).get_or_create(KEY, &request, || Ok::<_, kilncache::Error>("mine".into())).unwrap();
+        assert!(shelf.interruption.lock().unwrap().is_none());
+
+        let only_stale = Load::new(|value: &String| if value == "stale" { Verdict::Use } else { Verdict::NotMine });
+        request.load = Some(&only_stale);
+        assert!(new_cache(&shelf.open()).get(KEY, &request).unwrap().is_none(), "{write} {refreshes}");
     }
 }

@@ -76,8 +76,8 @@ impl Tiers {
         }
     }
 
-    /// The name and version of each entry that a store has of a key, given what was `found` under the key's name. A
-    /// manifest comes last.
+    /// The name and version of each entry that a store may have of a key, given what was `found` under the key's name.
+    /// That comes first, since a writer of a variant may be copying it to the name that follows.
     pub(super) fn held(
         &self,
         tier: &Tier,
@@ -87,14 +87,14 @@ impl Tiers {
         deadline: Deadline<'_>,
     ) -> io::Result<Vec<(Id, u64)>> {
         let Found::Entry(head) = found else { return Ok(Vec::new()) };
-        let mut held = Vec::new();
-        if head.is_manifest
-            && let Found::Entry((_, Contents::Manifest(manifest))) =
-                tier.store.load(&self.scope, key, id, None, deadline)?
+        let mut held = vec![(id, head.version)];
+        if !head.is_manifest {
+            held.push((id.of_variant(head.version), head.version));
+        } else if let Found::Entry((_, Contents::Manifest(manifest))) =
+            tier.store.load(&self.scope, key, id, None, deadline)?
         {
             held.extend(manifest.versions().map(|version| (id.of_variant(version), version)));
         }
-        held.push((id, head.version));
         Ok(held)
     }
 
@@ -151,7 +151,9 @@ impl Tiers {
     }
 
     pub fn clear(&self, stores: &Stores, deadline: Deadline<'_>) -> Result<()> {
-        change_each(stores, "clear", deadline, |tier| tier.store.clear(&self.scope, deadline).map(|()| false)).map(drop)
+        // The second pass finds the copy that a writer of a variant has made of an entry during the first.
+        let clear = |tier: &Tier| (0..2).try_for_each(|_| tier.store.clear(&self.scope, deadline)).map(|()| false);
+        change_each(stores, "clear", deadline, clear).map(drop)
     }
 }
 

@@ -125,13 +125,25 @@ impl Writing<'_> {
     }
 
     /// The key's entries in the store. One that lay alone under the key's name is copied to a name of its own.
+    ///
+    /// Whoever removes such an entry then removes the copy's name too, and the entry is looked for again after the copy
+    /// is made. So either side sees the other, and an erased entry never comes back.
     fn present(&self, tier: &Tier) -> Option<Manifest> {
         let found = tier.store.load(&self.tiers.scope, self.key, self.id, None, self.deadline);
         match tier.tolerate("read", self.deadline, found)? {
             Found::Entry((_, Contents::Manifest(manifest))) => Some(manifest),
-            Found::Entry((_, Contents::Value(alone))) if !self.tiers.rejected.contains(self.id, alone.version) => {
-                self.seal_and_put(tier, self.id.of_variant(alone.version), alone.payload.buffer)?;
-                Some(Manifest::of_one(alone.version, &alone.dependencies))
+            Found::Entry((head, Contents::Value(alone))) if !self.tiers.rejected.contains(self.id, alone.version) => {
+                let copy = self.id.of_variant(alone.version);
+                self.seal_and_put(tier, copy, alone.payload.buffer)?;
+                match tier.tolerate("read", self.deadline, tier.store.head(self.id, self.deadline)) {
+                    Some(Found::Entry(now)) if now == head => {
+                        return Some(Manifest::of_one(alone.version, &alone.dependencies));
+                    }
+                    // Another writer may have listed the very same copy.
+                    Some(Found::Entry(now)) if now.is_manifest => {}
+                    _ => _ = tier.remove_version(copy, alone.version, Deadline::NEVER),
+                }
+                None
             }
             Found::Flawed { flaw: Flaw::Newer, .. } => None,
             Found::Nothing | Found::Entry(_) | Found::Flawed { .. } => Some(Manifest::default()),
