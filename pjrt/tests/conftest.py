@@ -31,6 +31,7 @@ def start(tmp_path):
 def tally(tmp_path):
     def totals():
         lines = map(json.loads, (tmp_path / "tally").read_text().splitlines())
-        return sum((Counter({name: line[name] for name in line if name != "cache"}) for line in lines), Counter())
+        counts = ({name: line[name] for name in line if name not in ("cache", "entry")} for line in lines)
+        return sum(map(Counter, counts), Counter())
 
     return totals

@@ -234,6 +234,7 @@ impl<V: Value> Lookup<'_, V> {
             flight.set_stage(Stage::Loading);
             search.fill_earlier_stores(&mut stored, || shared.locked(|state| state.flights.contains(&flight)));
 
+            shared.tally.name_entry(&shared.tiers.scope.name, self.key.key, search.reading.source());
             let Stored { payload, dependencies, build_ns, version, .. } = stored;
             let facts = Facts { weight: payload.len() as u64, cost_ns: build_ns, version };
             let (started, room) = (Instant::now(), Room::new(self.key.key)?);

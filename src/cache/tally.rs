@@ -1,17 +1,19 @@
 //! Tells `kilncache run` what a cache with a store does, through the file that `KILN_TALLY` names.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use serde_json::{Map, Value as Json};
+use serde_json::{Map, Value as Json, json};
 
 use super::stats::Counters;
+use crate::key::Key;
 use crate::settings;
+use crate::store::{Id, Store};
 use crate::sys::files;
 
-/// The members of a line, besides `cache`. Each is what has been added since the cache's last line.
+/// The members of a line of counts, besides `cache`. Each is what has been added since the cache's last line.
 pub const FIGURES: [&str; 7] = ["compiled", "loaded", "waited", "passed_through", "saved_ns", "load_ns", "wait_ns"];
 
 pub struct Tally {
@@ -48,9 +50,15 @@ impl Tally {
         if added.iter().any(|&figure| figure != 0) {
             let mut line = Map::from_iter([("cache".into(), name.into())]);
             line.extend(FIGURES.iter().zip(added).map(|(&name, figure)| (name.into(), figure.into())));
-            // One write, so that the lines of several processes do not mix.
-            let line = format!("{}\n", Json::Object(line));
-            _ = files::open_to_append(path).and_then(|mut file| file.write_all(line.as_bytes()));
+            append(path, &line.into());
+        }
+    }
+
+    /// Before the host sees an entry's bytes, since loading them may already kill it.
+    pub fn name_entry(&self, name: &str, key: Key<'_>, (store, id): (&Store, Id)) {
+        if let Some(path) = &self.path {
+            let (id, store, key) = (id.to_string(), store.to_string(), key.brief().to_string());
+            append(path, &json!({"cache": name, "entry": {"id": id, "store": store, "key": key}}));
         }
     }
 
@@ -58,4 +66,9 @@ impl Tally {
     pub fn restart(&self) {
         self.told.iter().for_each(|told| told.store(0, Relaxed));
     }
+}
+
+/// In one write, so that the lines of several processes do not mix.
+fn append(path: &Path, line: &Json) {
+    _ = files::open_to_append(path).and_then(|mut file| file.write_all(format!("{line}\n").as_bytes()));
 }

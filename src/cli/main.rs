@@ -6,6 +6,7 @@ mod args;
 mod catalog;
 mod copy;
 mod dependencies;
+mod fault;
 mod inspect;
 mod outcomes;
 mod output;

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::{Command, ExitCode, ExitStatus};
 use std::time::Duration;
 
@@ -15,6 +17,7 @@ use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
 
 use crate::args::Run;
+use crate::fault::Fault;
 use crate::output;
 
 const EVERY_ADAPTER: &str = "jax,torch,triton,numba";
@@ -43,8 +46,14 @@ pub fn run(Run { store, remote, max_size, enable, command }: Run, as_json: bool)
     child.args(&command[1..]).envs(variables.into_iter().filter_map(|(name, value)| Some((name, value?))));
     let status = supervise(child).map_err(|error| failure(&format!("cannot run {}", command[0].display()), error))?;
 
-    let caches = sum(BufReader::new(tally));
-    _ = io::stderr().write_all(if as_json { output::json(&to_json(&caches)) } else { summary(&caches) }.as_bytes());
+    let (caches, fault) = (sum(lines(tally.path())), Fault::of(status, lines(tally.path())));
+    // A signal runs no destructor.
+    drop(tally);
+    let report = match as_json {
+        true => output::json(&to_json(&caches, fault.as_ref())),
+        false => fault.map_or_else(|| summary(&caches), |fault| figures(&caches) + &fault.lines()),
+    };
+    _ = io::stderr().write_all(report.as_bytes());
     if let Some(signal) = status.signal() {
         _ = signal_hook::low_level::emulate_default_handler(signal);
     }
@@ -65,11 +74,14 @@ fn supervise(mut command: Command) -> io::Result<ExitStatus> {
     }
 }
 
-fn sum(tally: impl BufRead) -> BTreeMap<String, Figures> {
+fn lines(tally: &Path) -> impl Iterator<Item = Json> {
+    let lines = File::open(tally).into_iter().flat_map(|file| BufReader::new(file).split(b'\n'));
+    lines.map_while(io::Result::ok).filter_map(|line| serde_json::from_slice(&line).ok())
+}
+
+fn sum(tally: impl Iterator<Item = Json>) -> BTreeMap<String, Figures> {
     let mut caches = BTreeMap::<_, Figures>::new();
-    for line in
-        tally.split(b'\n').map_while(io::Result::ok).filter_map(|line| serde_json::from_slice::<Json>(&line).ok())
-    {
+    for line in tally.filter(|line| line.get("entry").is_none()) {
         let totals = caches.entry(line["cache"].as_str().unwrap_or_default().into()).or_default();
         for (total, name) in totals.iter_mut().zip(FIGURES) {
             *total = total.saturating_add(line[name].as_u64().unwrap_or(0));
@@ -78,9 +90,10 @@ fn sum(tally: impl BufRead) -> BTreeMap<String, Figures> {
     caches
 }
 
-fn to_json(caches: &BTreeMap<String, Figures>) -> Json {
+fn to_json(caches: &BTreeMap<String, Figures>, fault: Option<&Fault>) -> Json {
     let members = |figures: &Figures| FIGURES.into_iter().zip(*figures).collect::<Json>();
-    json!({"caches": caches.iter().map(|(name, figures)| (name.clone(), members(figures))).collect::<Json>()})
+    let caches: Json = caches.iter().map(|(name, figures)| (name.clone(), members(figures))).collect();
+    json!({"caches": caches, "fault": fault.map(Fault::to_json)})
 }
 
 fn summary(caches: &BTreeMap<String, Figures>) -> String {
@@ -88,6 +101,10 @@ fn summary(caches: &BTreeMap<String, Figures>) -> String {
         return "kilncache: nothing was compiled through a cache with a store. Is kilncache installed in the command's Python?\n"
             .into();
     }
+    figures(caches)
+}
+
+fn figures(caches: &BTreeMap<String, Figures>) -> String {
     let line = |(name, &[compiled, loaded, waited, passed, saved_ns, load_ns, wait_ns]): (&String, &Figures)| {
         let passed = if passed > 0 { format!(", {passed} passed through") } else { String::new() };
         let saved = Duration::from_nanos(saved_ns.saturating_sub(load_ns).saturating_sub(wait_ns)).as_secs_f64();

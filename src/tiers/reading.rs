@@ -10,7 +10,7 @@ use crate::dependencies::{Dependency, Surroundings};
 use crate::key::{Hashed, OwnedKey};
 use crate::log::log;
 use crate::store::format::Flaw;
-use crate::store::{Contents, Found, Head, Id, Manifest, Stored, Trouble};
+use crate::store::{Contents, Found, Head, Id, Manifest, Store, Stored, Trouble};
 
 /// What is known of one store.
 #[derive(Default)]
@@ -46,6 +46,8 @@ pub struct Reading<'a> {
     probes: Vec<Probe>,
     /// The position of the store that was read last, and how long that took.
     last: (usize, Duration),
+    /// The name under which the last entry was found.
+    found_at: Id,
     pub findings: Findings,
 }
 
@@ -59,7 +61,18 @@ impl<'a> Reading<'a> {
         deadline: Deadline<'a>,
     ) -> Self {
         let (id, probes) = (tiers.scope.id_of(key.key), stores.iter().map(|_| Probe::default()).collect());
-        Self { tiers, stores, key, id, deadline, surroundings, probes, last: Default::default(), findings }
+        Self {
+            tiers,
+            stores,
+            key,
+            id,
+            deadline,
+            surroundings,
+            probes,
+            last: Default::default(),
+            found_at: id,
+            findings,
+        }
     }
 
     /// What was last read under the key's name.
@@ -152,6 +165,7 @@ impl<'a> Reading<'a> {
                 let unchecked = if is_checked { &[][..] } else { &stored.dependencies };
                 let Some(change) = self.surroundings.change(unchecked, deadline) else {
                     log!(Debug, "store {store}: loaded entry {name}");
+                    self.found_at = name;
                     return Some(stored);
                 };
                 (true, Some(Obstacle::Unfit(change)))
@@ -205,6 +219,11 @@ impl<'a> Reading<'a> {
             let writing = Writing { tiers, key: key.key, id, dependencies: &stored.dependencies, findings, deadline };
             writing.to_each(&targets, &mut stored.payload.buffer, (!stored.was_compressed).then_some(source), &write);
         }
+    }
+
+    /// The store and the name of what was just found.
+    pub fn source(&self) -> (&Store, Id) {
+        (&self.stores[self.last.0].store, self.found_at)
     }
 
     /// Counts what was just found as its store's hit. Returns how long it took to read.

@@ -1,10 +1,13 @@
 """kilncache run."""
 
 import json
+import os
+import resource
 import signal
 import subprocess
 import sys
 
+import pytest
 from operating import COMMAND
 
 COMPILER = """
@@ -45,8 +48,40 @@ def test_a_signal_reaches_the_command_and_ends_both_alike():
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.readline()
         process.terminate()
-        assert b"kilncache:" in process.communicate(timeout=60)[1]
+        assert process.communicate(timeout=60)[1].startswith(b"kilncache: nothing was compiled")
     assert process.returncode == -signal.SIGTERM
+
+
+FRAGILE = """
+import os, signal, kilncache
+load = lambda code: os.kill(os.getpid(), signal.SIGSEGV) if code == b"bad" else code
+cache = kilncache.Cache("toy", compat="1", serialize=bytes, deserialize=load, max_entries=0)
+cache.attach_from_environment()
+for key in *range(25), 24, "last\\x1b":
+    cache.get_or_create(key, lambda: os.environb.get(b"CODE", b"good") if isinstance(key, str) else b"good")
+"""
+
+
+@pytest.mark.parametrize(("start", "status"), [('exec "$@"', -signal.SIGSEGV), ('"$@"; exit $?', 128 + signal.SIGSEGV)])
+def test_after_a_fault_it_names_the_loaded_entries_and_a_cure_that_works(tmp_path, monkeypatch, start, status):
+    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+    (scratch := tmp_path / "tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    store = tmp_path / "store"
+    job = "run", "--store", store, "--", "sh", "-c", start, "sh", sys.executable, "-c", FRAGILE
+    assert "died" not in run(*job, env=os.environ | {"CODE": "bad"}).stderr
+
+    done = run(*job)
+    head, last, *rest, more, cure = done.stderr[done.stderr.index("kilncache: the command") :].splitlines()
+    assert done.returncode == status and "died of SIGSEGV. It had loaded 26 entries" in head
+    assert "toy" in last and last.endswith(f"from {store}") and "\x1b" not in last
+    assert "last" in run("show", store, last.split()[0]).stdout
+    assert len(rest) == 19 and "6 more" in more and "KILN_MODE=refresh" in cure
+    fault = json.loads("{" + run("--json", *job).stderr.partition("{")[2])["fault"]
+    assert (fault["signal"], len(fault["entries"]), fault["entries"][0]["cache"]) == ("SIGSEGV", 26, "toy")
+    assert not list(scratch.iterdir())
+
+    assert [run(*job, env=os.environ | {"KILN_MODE": mode}).returncode for mode in ("refresh", "on")] == [0, 0]
 
 
 def test_a_slip_is_refused_before_the_command_starts():

@@ -19,7 +19,7 @@ def run(folder, script, count=1, **variables):
     losses = {process.communicate()[0].split()[0] for process in processes}
     totals = collections.Counter()
     for line in map(json.loads, tally.read_text().splitlines()):
-        totals.update({name: line[name] for name in ("compiled", "loaded")})
+        totals.update({name: line.get(name, 0) for name in ("compiled", "loaded")})
     return losses, totals
 
 
