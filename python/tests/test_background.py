@@ -5,6 +5,8 @@ import copy
 import gc
 import multiprocessing
 import pickle
+import subprocess
+import sys
 import threading
 import time
 import weakref
@@ -203,3 +205,27 @@ def test_a_pickle_holds_no_secret_unasked_and_never_opens_unsigned(tmp_path, mon
     assert read_in_worker(pickle.loads(pickled)) == b"value"
     with pytest.raises(pickle.PicklingError, match="holds a password"):
         pickle.dumps(Store("redis://:sesame@127.0.0.1:1"))
+
+
+def test_a_process_of_multiprocessing_uploads_before_it_ends(tmp_path):
+    program = """
+import multiprocessing, sys, threading, kilncache
+from kilncache._cache import cache as module
+
+class Slow:
+    "Starts each task only once a flush has begun."
+    def submit(self, task):
+        threading.Thread(target=lambda: (flushing.wait(), task()), daemon=True).start()
+
+def work():
+    global cache
+    cache = kilncache.Cache(compat="1", store=sys.argv[1], write_behind="1M", executor=Slow())
+    cache.put("key", b"value")
+
+flushing, flush_all = threading.Event(), module._flush_all
+module._flush_all = lambda: (flushing.set(), flush_all())
+(process := multiprocessing.get_context("fork").Process(target=work)).start()
+process.join()
+"""
+    subprocess.run([sys.executable, "-c", program, tmp_path], check=True)
+    assert Cache(compat="1", store=tmp_path).get("key") == b"value"

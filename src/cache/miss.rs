@@ -186,7 +186,7 @@ impl<V: Value> Lookup<'_, V> {
         };
         let stage = if stores.is_some() { Stage::Loading } else { Stage::Building };
         if intent.refresh {
-            shared.detach(state, key);
+            shared.detach(state, key, intent.memory_only);
         } else if let Some(value) = state.memory.peek(key).filter(is_untried).or_else(being_written) {
             return Ok(Role::IsOffered(value));
         } else if !intent.will_build() && stores.is_none() {
@@ -367,7 +367,11 @@ impl<V: Value> Ticket<V> {
         let keep = |state: &mut State<V>, standing| {
             let standing = if is_sound || intent.refresh { standing } else { Standing::Detached };
             if standing == Standing::Attached {
-                state.flights.detach(key);
+                // The builds that run beside this one would replace it in the stores, unless it is a variant.
+                let read = Ref::dependencies(&entry).map_or(&[][..], |dependencies| &dependencies.list);
+                if !intent.memory_only && !findings.make_a_variant(read) {
+                    state.flights.detach(key);
+                }
                 if is_sound { state.memory.insert(&entry, cost_ns) } else { _ = state.memory.remove(key) }
             }
             (standing != Standing::Detached).then(|| shared.begin_upload(&entry, findings)).flatten()

@@ -260,7 +260,8 @@ impl<V: Value> Cache<V> {
                 return Err(present);
             }
             // The flight is handed out so that the last hold on it, and so on a value, does not end under the lock.
-            let flight = state.flights.detach(key).inspect(|flight| flight.finish(&entry));
+            let flight = if request.memory_only { state.flights.take_attached(key) } else { state.flights.detach(key) };
+            flight.iter().for_each(|flight| flight.finish(&entry));
             if request.refresh {
                 state.memory.remove(key);
                 state.jobs.detach(key);
@@ -290,14 +291,14 @@ impl<V: Value> Cache<V> {
     }
 
     /// Removes the entry from memory and from the writable stores, and says whether it was in any. A build in flight
-    /// serves its waiters, but is neither kept nor stored.
+    /// serves its waiters, but is neither kept nor stored. With `memory_only`, builds and uploads still reach the stores.
     pub fn erase<'k>(&self, key: impl Into<Key<'k>>, request: &Request<'_>) -> Result<bool> {
         let mut scratch = Scratch::default();
         let (shared, key) = (&self.shared, self.keys.resolve(key.into(), request, false, &mut scratch)?);
         let stores = shared.tiers.stores_for(key.key, request.memory_only);
         let owned = stores.as_ref().map(|_| OwnedKey::new(key)).transpose()?;
         let (in_memory, _removal) = shared.locked(|state| {
-            let in_memory = shared.detach(state, key) | state.memory.remove(key);
+            let in_memory = shared.detach(state, key, request.memory_only) | state.memory.remove(key);
             (in_memory, owned.map(|key| shared.tiers.pending.begin_removal(Some(key))))
         });
         let Some(stores) = stores else { return Ok(in_memory) };
@@ -320,7 +321,9 @@ impl<V: Value> Cache<V> {
         let shared = &self.shared;
         let Some(stores) = shared.tiers.stores() else { return Ok(()) };
         let _removal = shared.locked(|state| {
-            shared.detach_if(state, |key| key.is_storable());
+            shared.set_aside_if(state, |key| key.is_storable());
+            state.flights.detach_if(|key| key.is_storable());
+            shared.tiers.pending.cancel_all();
             shared.tiers.pending.begin_removal(None)
         });
         shared.tiers.clear(&stores, Deadline::NEVER)
@@ -330,9 +333,7 @@ impl<V: Value> Cache<V> {
     /// but is not kept, and later callers do not join it.
     pub fn clear_memory(&self) {
         self.shared.locked(|state| {
-            state.flights.iter().for_each(|flight| state.memory.note(flight.key(), Departure::Cleared));
-            state.flights.clear_memory();
-            state.jobs.detach_if(|_| true);
+            self.shared.set_aside_if(state, |_| true);
             state.memory.clear();
         });
     }

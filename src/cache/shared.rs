@@ -143,14 +143,14 @@ impl<V: Value> Shared<V> {
     }
 
     /// Under the lock, as a new value takes its key's place: begins its write, and cancels those of older values unless
-    /// it is to stand beside them.
+    /// it is to stand beside them. A value for memory only does neither.
     #[inline(always)]
     pub fn begin_upload(&self, entry: &Ref<V>, findings: Findings) -> Option<Upload> {
-        let stores = self.tiers.stores()?;
+        let stores = self.tiers.stores().filter(|_| Ref::facts(entry).version != 0)?;
         if !findings.make_a_variant(Ref::dependencies(entry).map_or(&[], |dependencies| &dependencies.list)) {
             self.tiers.pending.cancel(Ref::hashed_key(entry));
         }
-        (Ref::facts(entry).version != 0).then(|| Upload::begin(&self.tiers, stores, entry.clone(), findings))
+        Some(Upload::begin(&self.tiers, stores, entry.clone(), findings))
     }
 
     /// Takes a value that does not work out of memory, and stops its write. A newer value of its key stays.
@@ -164,28 +164,29 @@ impl<V: Value> Shared<V> {
             if let Some(resident) = state.memory.peek(key).filter(is_same) {
                 state.memory.remove_entry(&resident, Departure::Rejected);
             }
-            if self.tiers.pending.find_value(key, |other| is_same(other).then_some(())).is_some() {
-                self.tiers.pending.cancel(key);
-            }
+            self.tiers.pending.cancel_value(key, is_same);
         });
     }
 
-    /// What is being built, loaded or written for this key is neither kept nor stored. Says whether it was being written.
-    pub fn detach(&self, state: &mut State<V>, key: Hashed<'_>) -> bool {
+    /// What is being built, loaded or written for this key is not kept, and unless `memory_only` not stored either. Says
+    /// whether that has cancelled a write.
+    pub fn detach(&self, state: &mut State<V>, key: Hashed<'_>, memory_only: bool) -> bool {
         state.jobs.detach(key);
-        if state.flights.detach(key).is_some() {
+        let was_in_flight =
+            if memory_only { state.flights.set_aside(key) } else { state.flights.detach(key).is_some() };
+        if was_in_flight {
             state.memory.note(key, Departure::Cleared);
         }
-        self.tiers.has_stores() && self.tiers.pending.cancel(key)
+        !memory_only && self.tiers.has_stores() && self.tiers.pending.cancel(key)
     }
 
-    pub fn detach_if(&self, state: &mut State<V>, unwanted: impl Fn(Key<'_>) -> bool) {
+    /// What is being built or loaded for these keys is not kept. It is still stored.
+    pub fn set_aside_if(&self, state: &mut State<V>, unwanted: impl Fn(Key<'_>) -> bool) {
         for flight in state.flights.iter().filter(|flight| unwanted(flight.key().key)) {
             state.memory.note(flight.key(), Departure::Cleared);
         }
         state.jobs.detach_if(&unwanted);
-        state.flights.detach_if(&unwanted);
-        self.tiers.pending.cancel_if(unwanted);
+        state.flights.set_aside_if(unwanted);
     }
 }
 
@@ -196,7 +197,8 @@ impl<V: Value> Keeper for Shared<V> {
 
     fn clear_owner(&self, number: u32, for_good: bool) {
         self.locked(|state| {
-            self.detach_if(state, |key| key.owners().any(|owner| owner == number));
+            // A trie's fusions are owners, and what they have built outlives them in the stores.
+            self.set_aside_if(state, |key| key.owners().any(|owner| owner == number));
             state.memory.clear_owner(number, for_good);
         });
     }

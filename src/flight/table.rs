@@ -14,7 +14,7 @@ use crate::key::{Hashed, Key};
 pub enum Standing {
     /// New callers join it, and its value is kept and stored.
     Attached,
-    /// Memory was cleared under it, or it runs beside the attached one: its value is only stored.
+    /// Its key was dropped from memory under it, or it runs beside the attached one: its value is only stored.
     Aside,
     /// Its value is out of date.
     Detached,
@@ -49,7 +49,8 @@ impl<T: Clone> Flights<T> {
         Flight::new(key, stage, false).inspect(|flight| self.aside.push(Arc::clone(flight)))
     }
 
-    fn take_attached(&mut self, key: Hashed<'_>) -> Option<Arc<Flight<T>>> {
+    /// Detaches the flight that new callers join, and leaves those that run beside it.
+    pub fn take_attached(&mut self, key: Hashed<'_>) -> Option<Arc<Flight<T>>> {
         let entry = self.attached.find_entry(key.wide_hash(), |flight| flight.key() == key).ok()?;
         Some(entry.remove().0).filter(|flight| !flight.is_inherited())
     }
@@ -68,8 +69,13 @@ impl<T: Clone> Flights<T> {
         self.aside.retain(|flight| !unwanted(flight.key().key));
     }
 
-    pub fn clear_memory(&mut self) {
-        self.aside.extend(self.attached.drain());
+    /// Says whether the key had a flight that new callers joined.
+    pub fn set_aside(&mut self, key: Hashed<'_>) -> bool {
+        self.take_attached(key).map(|flight| self.aside.push(flight)).is_some()
+    }
+
+    pub fn set_aside_if(&mut self, unwanted: impl Fn(Key<'_>) -> bool) {
+        self.aside.extend(self.attached.extract_if(|flight| unwanted(flight.key().key)));
     }
 
     pub fn contains(&self, flight: &Arc<Flight<T>>) -> bool {

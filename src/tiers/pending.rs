@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::key::{Hashed, Key, OwnedKey};
+use crate::key::{Hashed, OwnedKey};
 use crate::sys::fork;
 use crate::sys::sync::Mutex;
 
@@ -35,6 +35,10 @@ struct Write {
 impl Write {
     fn key(&self) -> Option<Hashed<'_>> {
         self.subject.as_ref().map(|subject| subject.key())
+    }
+
+    fn value<T: Keyed>(&self) -> Option<&T> {
+        (self.subject.as_deref()? as &dyn Any).downcast_ref()
     }
 }
 
@@ -77,8 +81,7 @@ impl PendingWrites {
     /// one meanwhile.
     pub fn find_value<T: Keyed, R>(&self, key: Hashed<'_>, read: impl Fn(&T) -> Option<R>) -> Option<R> {
         self.with_writes_of(key, |writes| {
-            let mut subjects = writes.filter(|write| !write.is_cancelled.load(SeqCst)).flat_map(|write| &write.subject);
-            subjects.find_map(|subject| read((&**subject as &dyn Any).downcast_ref()?))
+            writes.filter(|write| !write.is_cancelled.load(SeqCst)).find_map(|write| read(write.value()?))
         })
     }
 
@@ -92,10 +95,16 @@ impl PendingWrites {
         self.with_writes_of(key, |writes| writes.filter(|write| !write.is_cancelled.swap(true, SeqCst)).count() > 0)
     }
 
-    pub fn cancel_if(&self, unwanted: impl Fn(Key<'_>) -> bool) {
-        let table = self.0.lock();
-        let writes = table.values().filter(|write| write.key().is_some_and(|key| unwanted(key.key)));
-        writes.for_each(|write| write.is_cancelled.store(true, SeqCst));
+    /// Cancels the writes of the values for which `is_unwanted`, which runs under a lock, holds.
+    pub fn cancel_value<T: Keyed>(&self, key: Hashed<'_>, is_unwanted: impl Fn(&T) -> bool) {
+        self.with_writes_of(key, |writes| {
+            let unwanted = writes.filter(|write| write.value().is_some_and(&is_unwanted));
+            unwanted.for_each(|write| write.is_cancelled.store(true, SeqCst));
+        });
+    }
+
+    pub fn cancel_all(&self) {
+        self.0.lock().values().for_each(|write| write.is_cancelled.store(true, SeqCst));
     }
 }
 

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import json
+import sys
+import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable
@@ -231,6 +234,16 @@ def _flush_all() -> None:
             handle.flush(settings({"timeout": max(deadline - time.monotonic(), 0)}))
     except TimeoutError:
         warn(f"the work in the background is given up at exit, after {_SECONDS_AT_EXIT} s")
+
+
+def _flush_in_worker() -> None:
+    """A forked process of `multiprocessing` ends with `os._exit`. Of the hooks at exit, it runs only `threading`'s."""
+    if (multiprocessing := sys.modules.get("multiprocessing")) and multiprocessing.parent_process():
+        _flush_all()
+
+
+with contextlib.suppress(RuntimeError):  # The interpreter is shutting down.
+    threading._register_atexit(_flush_in_worker)  # type: ignore[attr-defined]
 
 
 def _text(name: str, value: str) -> str:
