@@ -4,7 +4,10 @@ OLDER_JAX_TESTS := $(addprefix test-jax-,$(OLDER_JAX))
 ADAPTER_TESTS := $(addprefix test-triton-,$(TRITON)) $(addprefix test-numba-,$(NUMBA)) $(addprefix test-pytorch-,$(PYTORCH))
 
 test-jax: python jax
-	$(PYTEST) python/tests/jax
+	$(PYTEST) python/tests/jax -m "not wide"
+
+test-jax-wide: python jax
+	$(PYTEST) python/tests/jax -m wide
 
 PJRT_PYTEST = KILN_BUILD_DIR="$(BUILD)" $(VENV)/bin/python -m pytest
 
@@ -28,13 +31,13 @@ git-install: tools $(JAX_PYTHON)/.stamp
 FRESH_PYTEST = PYTHONDONTWRITEBYTECODE= $(FRESH)/bin/python -m pytest
 
 test-jax-newest: git-install $(FLAX)/.stamp
-	PYTHONPATH="$(FLAX)" $(FRESH_PYTEST) python/tests/jax python/tests/flax
+	PYTHONPATH="$(FLAX)" $(FRESH_PYTEST) python/tests/jax python/tests/flax -m "not wide"
 
 test-flax-oldest: git-install $(OLD_FLAX)/.stamp $(DEPS)/jax-$(firstword $(OLDER_JAX))/.stamp
 	PYTHONPATH="$(OLD_FLAX):$(DEPS)/jax-$(firstword $(OLDER_JAX))" $(FRESH_PYTEST) python/tests/flax
 
 $(OLDER_JAX_TESTS): test-jax-%: git-install $(DEPS)/jax-%/.stamp
-	PYTHONPATH="$(DEPS)/jax-$*" KILN_TEST_JAX_VERSION=$* $(FRESH_PYTEST) python/tests/jax
+	PYTHONPATH="$(DEPS)/jax-$*" KILN_TEST_JAX_VERSION=$* $(FRESH_PYTEST) python/tests/jax -m "not wide"
 
 test-libtorch: tools xla torch
 	$(CONFIGURE) -B $(BUILD)-torch $(WITH_EXAMPLES) -DKILN_TORCH_DIR="$(TORCH)" $(CMAKE_FLAGS)
@@ -72,5 +75,5 @@ test-gt4py: python $(DEPS)/gt4py/.stamp
 	$(WITH_PACKAGE) PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX="$(DEPS)/gt4py/bytecode" \
 		$(DEPS)/gt4py/bin/python -m pytest python/tests/gt4py
 
-.PHONY: test-jax test-pjrt test-torch-xla git-install test-jax-newest test-flax-oldest test-libtorch test-torch
+.PHONY: test-jax test-jax-wide test-pjrt test-torch-xla git-install test-jax-newest test-flax-oldest test-libtorch test-torch
 .PHONY: test-adapters test-native-builds test-torchref test-gt4py $(OLDER_JAX_TESTS) $(ADAPTER_TESTS)

@@ -18,7 +18,7 @@ endif
 test-all: test test-examples test-jax-newest test-libtorch test-ffi test-torch test-adapters test-gt4py test-remote test-soak
 
 # Each supported version of a framework. Too slow for every change.
-test-wide: test-jax test-jax-newest $(OLDER_JAX_TESTS) test-flax-oldest test-torchref test-torch-xla \
+test-wide: test-jax test-jax-wide test-jax-newest $(OLDER_JAX_TESTS) test-flax-oldest test-torchref test-torch-xla \
 	$(ADAPTER_TESTS) test-native-builds test-remote-wide test-million test-posix test-free-threaded \
 	check-macos test-dist test-bazel
 

@@ -88,6 +88,7 @@ Client::Client(const Inner& inner, const PJRT_Client_Create_Args& created)
   version_.assign(version.platform_version, version.platform_version_size);
   for (std::size_t index = 0; index < all.num_devices; ++index) ++devices_[kind_of(inner, all.devices[index])];
   spans_processes_ = all.num_devices > own.num_addressable_devices;
+  if (platform_ == "cpu") cores_.emplace(own.num_addressable_devices);
 }
 
 void Client::add_to(Key& key) const {
@@ -101,6 +102,7 @@ void Client::add_to(Key& key) const {
   });
   key.map("topology", [&] {
     key.add("platform", platform_).add("version", version_).add("devices", devices_).digest("description", topology_);
+    if (cores_) cores_->add_to(key);
   });
 }
 

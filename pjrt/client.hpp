@@ -6,10 +6,12 @@
 #include <cstdint>
 #include <kilncache.hpp>
 #include <map>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "cores.hpp"
 #include "inner.hpp"
 
 namespace kiln::pjrt {
@@ -36,6 +38,7 @@ class Client {
   /// How many devices there are of each kind.
   std::map<std::string, std::size_t> devices_;
   std::string topology_;
+  std::optional<Cores> cores_;
   bool spans_processes_ = false;
 };
 

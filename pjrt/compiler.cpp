@@ -90,9 +90,10 @@ Cache<const Serialized> make_cache(const Inner& inner) {
 
 }  // namespace
 
-Compiler::Compiler(const Inner& inner, Originals& originals)
+Compiler::Compiler(const Inner& inner, Originals& originals, Trials& trials)
     : inner_(inner),
       originals_(originals),
+      trials_(trials),
       cache_(make_cache(inner)),
       can_serialize_(inner.has(&PJRT_Api::PJRT_Executable_Serialize) &&
                      inner.has(&PJRT_Api::PJRT_Executable_DeserializeAndLoad)) {}
@@ -138,7 +139,9 @@ PJRT_Error* Compiler::load_or_compile(const Client& client, PJRT_Client_Compile_
   Acquired<const Serialized> found =
       cache_.acquire(key, {client.spans_processes() ? KILN_REQUEST_NO_PEER_WAIT : 0}, load);
   if (found.ref && !found.ref->failure) {
-    originals_.add(loaded.executable(), found.ref->bytes);
+    const std::shared_ptr<const Serialized> value = found.ref.share();
+    originals_.add(loaded.executable(), {value, &value->bytes});
+    trials_.add(loaded.executable(), [this, ref = found.ref] { cache_.reject(ref); });
     args.executable = loaded.release();
     return nullptr;
   }

@@ -11,6 +11,7 @@
 #include "client.hpp"
 #include "inner.hpp"
 #include "originals.hpp"
+#include "trials.hpp"
 
 namespace kiln::pjrt {
 
@@ -23,7 +24,7 @@ struct Serialized {
 class Compiler {
  public:
   /// Throws if the environment names no valid store.
-  Compiler(const Inner& inner, Originals& originals);
+  Compiler(const Inner& inner, Originals& originals, Trials& trials);
 
   /// `client` is null if it could not be described. Throws only before the inner plugin has been asked to compile.
   PJRT_Error* compile(const Client* client, PJRT_Client_Compile_Args& args);
@@ -37,6 +38,7 @@ class Compiler {
 
   const Inner& inner_;
   Originals& originals_;
+  Trials& trials_;
   Cache<const Serialized> cache_;
   std::atomic<bool> can_serialize_;
 };

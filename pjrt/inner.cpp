@@ -40,15 +40,20 @@ const PJRT_Api* load() {
 
 Inner::Inner() : table_(load()) {}
 
-std::optional<Inner::Failure> Inner::consume(PJRT_Error* error) const {
-  if (error == nullptr) return std::nullopt;
+Inner::Failure Inner::describe(const PJRT_Error* error) const {
   Padded<PJRT_Error_GetCode_Args> code;
   Padded<PJRT_Error_Message_Args> message;
-  Padded<PJRT_Error_Destroy_Args> destroy;
-  code.error = message.error = destroy.error = error;
+  code.error = message.error = error;
   table_->PJRT_Error_GetCode(&code);
   table_->PJRT_Error_Message(&message);
-  Failure failure{code.code, {message.message, message.message_size}};
+  return {code.code, {message.message, message.message_size}};
+}
+
+std::optional<Inner::Failure> Inner::consume(PJRT_Error* error) const {
+  if (error == nullptr) return std::nullopt;
+  Failure failure = describe(error);
+  Padded<PJRT_Error_Destroy_Args> destroy;
+  destroy.error = error;
   table_->PJRT_Error_Destroy(&destroy);
   return failure;
 }

@@ -42,9 +42,11 @@ class Inner {
     return consume((table_->*function)(&args));
   }
 
- private:
+  [[nodiscard]] Failure describe(const PJRT_Error* error) const;
+  /// Destroys the error, which may be null.
   std::optional<Failure> consume(PJRT_Error* error) const;
 
+ private:
   const PJRT_Api* table_;
 };
 

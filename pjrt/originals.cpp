@@ -4,12 +4,13 @@
 
 namespace kiln::pjrt {
 
-void Originals::add(const void* handle, std::string_view bytes) {
-  insert(handle, std::make_shared<const std::string>(bytes));
+void Originals::add(const void* handle, Bytes bytes) {
+  const std::lock_guard lock(mutex_);
+  by_handle_[handle] = std::move(bytes);
 }
 
 void Originals::alias(const void* handle, const void* view) {
-  if (Bytes bytes = find(handle)) insert(view, std::move(bytes));
+  if (Bytes bytes = find(handle)) add(view, std::move(bytes));
 }
 
 void Originals::remove(const void* handle) {
@@ -31,11 +32,6 @@ Originals::Bytes Originals::find(const void* handle) {
   const std::lock_guard lock(mutex_);
   const auto found = by_handle_.find(handle);
   return found != by_handle_.end() ? found->second : nullptr;
-}
-
-void Originals::insert(const void* handle, Bytes bytes) {
-  const std::lock_guard lock(mutex_);
-  by_handle_[handle] = std::move(bytes);
 }
 
 }  // namespace kiln::pjrt

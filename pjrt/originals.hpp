@@ -8,14 +8,15 @@
 #include <memory>
 #include <mutex>
 #include <string>
-#include <string_view>
 
 namespace kiln::pjrt {
 
 /// A handle is a PJRT_LoadedExecutable or a PJRT_Executable.
 class Originals {
  public:
-  void add(const void* handle, std::string_view bytes);
+  using Bytes = std::shared_ptr<const std::string>;
+
+  void add(const void* handle, Bytes bytes);
   /// Has `view` stand for the same executable as `handle`.
   void alias(const void* handle, const void* view);
   void remove(const void* handle);
@@ -24,10 +25,7 @@ class Originals {
   bool serialize(PJRT_Executable_Serialize_Args& args);
 
  private:
-  using Bytes = std::shared_ptr<const std::string>;
-
   Bytes find(const void* handle);
-  void insert(const void* handle, Bytes bytes);
 
   std::mutex mutex_;
   std::map<const void*, Bytes> by_handle_;

@@ -15,6 +15,7 @@
 #include "inner.hpp"
 #include "originals.hpp"
 #include "refusal.hpp"
+#include "trials.hpp"
 
 namespace kiln::pjrt {
 namespace {
@@ -64,9 +65,12 @@ class Wrapper {
     return is_answered ? nullptr : inner().PJRT_Executable_Serialize(&args);
   }
 
+  PJRT_Error* execute(PJRT_LoadedExecutable_Execute_Args& args) { return trials_.execute(args); }
+
   template <class Args>
   PJRT_Error* destroy_executable(PJRT_Error* (*PJRT_Api::*destroy)(Args*), Args& args) {
     originals_.remove(args.executable);
+    trials_.remove(args.executable);
     return (inner().*destroy)(&args);
   }
 
@@ -79,7 +83,7 @@ class Wrapper {
   Compiler* compiler() {
     std::call_once(has_compiler_, [&] {
       try {
-        compiler_ = std::make_unique<Compiler>(inner_, originals_);
+        compiler_ = std::make_unique<Compiler>(inner_, originals_, trials_);
       } catch (const std::exception& error) {
         warn("nothing is cached", error);
       }
@@ -95,6 +99,7 @@ class Wrapper {
 
   Inner inner_;
   Originals originals_;
+  Trials trials_{inner_};
   std::once_flag has_compiler_;
   std::unique_ptr<Compiler> compiler_;
   std::mutex mutex_;
@@ -115,6 +120,7 @@ const PJRT_Api* wrap() try {
   table->PJRT_Client_Compile = [](PJRT_Client_Compile_Args* args) { return wrapper->compile(*args); };
   if (inner.PJRT_Executable_Serialize == nullptr) return table;
   table->PJRT_Executable_Serialize = [](auto* args) { return wrapper->serialize(*args); };
+  table->PJRT_LoadedExecutable_Execute = [](auto* args) { return wrapper->execute(*args); };
   table->PJRT_LoadedExecutable_GetExecutable = [](auto* args) { return wrapper->get_executable(*args); };
   table->PJRT_LoadedExecutable_Destroy = [](auto* args) {
     return wrapper->destroy_executable(&PJRT_Api::PJRT_LoadedExecutable_Destroy, *args);

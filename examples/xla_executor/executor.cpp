@@ -1,5 +1,7 @@
 #include "executor.hpp"
 
+#include <sched.h>
+
 #include <cstdlib>
 #include <kilncache/async.hpp>
 #include <memory>
@@ -12,10 +14,22 @@
 namespace demo {
 namespace {
 
+// XLA's CPU compiler splits loops and sums among the cores that it may use, and among the threads of its pool.
+std::string cores() {
+  cpu_set_t mask[8] = {};
+  sched_getaffinity(0, sizeof mask, mask);
+  std::string text = "cores=" + std::to_string(CPU_COUNT_S(sizeof mask, mask));
+  for (const std::string name : {"PJRT_NPROC", "NPROC"}) {
+    if (const char* const value = std::getenv(name.c_str())) text += ' ' + name + '=' + value;
+  }
+  return text;
+}
+
 // What an executable depends on beside its program. PJRT's platform version will not do: it is just "cpu".
 std::string compat(const pjrt::Client& client) {
   const char* const flags = std::getenv("XLA_FLAGS");
-  return kiln::compat_library(client.plugin_address()) + ' ' + kiln::compat_cpu() + ' ' + (flags ? flags : "");
+  return kiln::compat_library(client.plugin_address()) + ' ' + kiln::compat_cpu() + ' ' + cores() + ' ' +
+         (flags ? flags : "");
 }
 
 // Two compiles of one program need not give the same bytes, so executables are compared by what they compute.

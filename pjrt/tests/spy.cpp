@@ -43,6 +43,12 @@ PJRT_Error* fail_to_serialize(PJRT_Executable_Serialize_Args* args) {
   return real->PJRT_Executable_Serialize(&too_short);
 }
 
+PJRT_Error* fail_to_execute(PJRT_LoadedExecutable_Execute_Args* args) {
+  PJRT_LoadedExecutable_Execute_Args without_arguments = *args;
+  without_arguments.num_args = 0;
+  return real->PJRT_LoadedExecutable_Execute(&without_arguments);
+}
+
 // As a plugin does whose header has added fields.
 PJRT_Error* load_strictly(PJRT_Executable_DeserializeAndLoad_Args* args) {
   if (args->struct_size < sizeof *args + 32) std::abort();
@@ -81,6 +87,7 @@ extern "C" const PJRT_Api* GetPjrtApi() {
   if (has("pads")) api.PJRT_LoadedExecutable_Execute = execute_with_padded_options;
   if (has("no_serialize")) api.PJRT_Executable_Serialize = nullptr;
   if (has("failing_serialize")) api.PJRT_Executable_Serialize = fail_to_serialize;
+  if (has("failing_execute")) api.PJRT_LoadedExecutable_Execute = fail_to_execute;
   if (has("garbage")) api.PJRT_Executable_Serialize = serialize_garbage;
   if (has("spanning")) api.PJRT_Client_Devices = list_a_remote_device_too;
   if (has("ancient")) api.pjrt_api_version.minor_version = 56;

@@ -1,6 +1,7 @@
 """A C++ client that knows nothing of kilncache."""
 
 import ctypes
+import os
 import shutil
 import socket
 import subprocess
@@ -114,6 +115,30 @@ def test_an_entry_that_does_not_load_is_compiled_again_and_replaced(run, expecte
         (1, expected),
         (0, expected),
     ]
+
+
+def test_an_entry_that_fails_at_its_first_run_breaks_one_start(run):
+    assert run("failing_execute").finish(status=1).compiles == 1
+    assert run("failing_execute").finish(status=1).compiles == 0
+    assert [run().finish().compiles for _ in range(2)] == [1, 0]
+
+
+def test_the_cores_are_in_the_key_as_xla_counts_them(run):
+    cores = os.sched_getaffinity(0)
+    more = len(cores) + 8
+    for variables, compiles in (
+        ({}, 1),
+        ({"NPROC": len(cores)}, 0),
+        ({"NPROC": "8 cores"}, 0),
+        ({"NPROC": more}, 1),
+        ({"PJRT_NPROC": f" +{more} ", "NPROC": 1}, 0),
+    ):
+        assert run(**variables).finish().compiles == compiles, variables
+    try:
+        os.sched_setaffinity(0, [min(cores)])
+        assert run(NPROC=more).finish().compiles == (len(cores) > 1)
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def test_a_plugin_without_serialize_passes_through_and_is_counted(run, expected, tally):

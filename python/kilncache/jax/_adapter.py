@@ -10,8 +10,10 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
 import importlib
 import inspect
+import io
 import json
 import os
 import threading
@@ -23,7 +25,9 @@ from .._cache.cache import Cache
 from .._cache.log import warn
 from .._cache.store import Store
 from .._native import compat_cpu
+from . import _first_call
 from ._compilation import Compilation, Loaded, current
+from ._cores import Cores
 from ._preload import Preloader, Request
 
 _OLDEST, _NEWEST = "0.6.1", "0.12.2"
@@ -50,6 +54,11 @@ _SEAMS = {
     "jax._src.compilation_cache:put_executable_and_time": Seam(
         "cache_key module_name executable backend compile_time", may_take="", calls="_get_cache"
     ),
+    "jax._src.xla_bridge:_init_backend": Seam(),
+    "jax._src.xla_bridge:backends": Seam(calls="_init_backend"),
+    "jax._src.interpreters.pxla:UnloadedMeshExecutable.from_hlo": Seam(),
+    "jax._src.interpreters.pxla:UnloadedMeshExecutable.build_unsafe_call": Seam(calls="ExecuteReplicated"),
+    "jax._src.interpreters.pxla:ExecuteReplicated.__call__": Seam(calls="xla_executable execute_sharded consume_token"),
 }
 _THRESHOLD, _DEFAULT_THRESHOLD = "jax_persistent_cache_min_compile_time_secs", 1.0
 _FLAGS = (
@@ -57,6 +66,7 @@ _FLAGS = (
     "jax_compilation_cache_max_size",
     "jax_persistent_cache_enable_xla_caches",
     "jax_raise_persistent_cache_errors",
+    "jax_remove_custom_partitioning_ptr_from_cache_key",
     "jax_share_binary_between_hosts",
 )
 
@@ -77,6 +87,8 @@ class _Scope(NamedTuple):
 
     settings: _Settings
     has_callbacks: bool
+    is_tied_to_process: bool
+    spans_processes: bool
     passes_binary_on: bool
     requests: list[Request]
 
@@ -102,13 +114,29 @@ class _Hooks:
         replace(compiler, "_cache_write", self._write)
         replace(compiler, "compile_or_get_cached", self._compile)
 
+        pxla, xla_bridge = jax._src.interpreters.pxla, jax._src.xla_bridge
+        replace(pxla.UnloadedMeshExecutable, "from_hlo", _first_call.watch)
+        if hasattr(pxla, "UnloadedPmapExecutable"):  # In later releases, a `pmap` is a `jit`.
+            replace(pxla.UnloadedPmapExecutable, "from_hlo", _first_call.watch)
+
+        self._cores = Cores()
+        replace(xla_bridge, "_init_backend", self._init_backend)
+        for backend in xla_bridge.backends().values() if xla_bridge.backends_are_initialized() else ():
+            if _is_cpu(backend):
+                self._cores.note_older_client(backend)
+
+    def _init_backend(self, call: Call) -> Any:
+        if _is_cpu(backend := call.proceed()):
+            self._cores.note_client(backend)
+        return backend
+
     def _compile(self, call: Call) -> Any:
         settings, arguments = self.settings, call.arguments
         # Where JAX passes both, the `executable_devices` of a `pmap` are only this process's.
         devices = list(arguments["devices"].flat if "devices" in arguments else arguments["executable_devices"])
         spans_processes = len({device.process_index for device in devices}) > 1
         # The CPU's compiler talks to no other rank, and makes one executable for all, as JAX's shared binary assumes.
-        is_cpu = arguments["backend"].platform == "cpu"
+        is_cpu = _is_cpu(arguments["backend"])
         ranks = (
             " ".join(f"{device.process_index}:{device.id}" for device in devices)
             if spans_processes and is_cpu
@@ -120,11 +148,21 @@ class _Hooks:
         may_wait = not spans_processes or (wants_to_wait and not shares_binary)
 
         settings.preloader.start(arguments["backend"])
-        compilation = Compilation(settings.cache, arguments["computation"], wait_for_peers=may_wait, shared_by=ranks)
+        module, cores = arguments["computation"], self._cores.for_compile() if is_cpu else None
+        compilation = Compilation(settings.cache, module, wait_for_peers=may_wait, shared_by=ranks, cores=cores)
         is_first = min(devices, key=lambda device: device.id).process_index == arguments["backend"].process_index()
-        scope = _Scope(settings, bool(arguments["host_callbacks"]), shares_binary and is_first, [])
+        has_callbacks = bool(arguments["host_callbacks"])
+        is_tied = (has_callbacks and not self._loads_callbacks) or (len(devices) > 1 and self._has_unkeyed_rule(module))
+        scope = _Scope(settings, has_callbacks, is_tied, spans_processes, shares_binary and is_first, [])
         with contextlib.closing(compilation), assigned(current, compilation), assigned(_scope, scope):
             return call.proceed()
+
+    def _has_unkeyed_rule(self, module: Any) -> bool:
+        """JAX's key has only the address of a custom partitioning, and another process may have another rule there."""
+        if self._config.values["jax_remove_custom_partitioning_ptr_from_cache_key"]:
+            return False
+        module.operation.write_bytecode(file=(code := io.BytesIO()))
+        return b"CustomSPMDPartitioning" in code.getvalue()
 
     def _get_cache(self, call: Call) -> Any:
         return current.get() or _guessed.get() or call.proceed()
@@ -138,7 +176,7 @@ class _Hooks:
         if (compilation := current.get()) is None:
             return call.proceed()
         scope = _scope.get()
-        if scope.has_callbacks and not self._loads_callbacks:
+        if scope.is_tied_to_process:
             return None, None
         arguments, preloader = call.arguments, scope.settings.preloader
         key = compilation.key_of(arguments["cache_key"])
@@ -156,7 +194,15 @@ class _Hooks:
                 _pass_on(arguments["cache_key"], data)
             return loaded
 
-        return compilation.load_or_claim(key, load, lambda: preloader.peek(arguments["cache_key"]))
+        def older() -> bytes | None:
+            # That key lacks the cores.
+            return None if _is_cpu(arguments["backend"]) else preloader.peek(arguments["cache_key"])
+
+        loaded = compilation.load_or_claim(key, load, older)
+        if loaded[0] is not None:
+            reject = functools.partial(scope.settings.cache.reject, key)
+            _first_call.note_load(_first_call.Suspect(reject, is_local=not scope.spans_processes))
+        return loaded
 
     def _write(self, call: Call) -> None:
         """Unlike JAX's, this writes on any rank: the one that holds the claim is the one that others wait for."""
@@ -176,6 +222,10 @@ class _Hooks:
             if self._config.jax_raise_persistent_cache_errors:
                 raise
             warn(f"cannot store '{module_name}': {type(error).__name__}: {error}")
+
+
+def _is_cpu(backend: Any) -> bool:
+    return bool(backend.platform == "cpu")
 
 
 def _pass_on(cache_key: str, entry: bytes) -> None:

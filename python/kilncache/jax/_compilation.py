@@ -25,11 +25,16 @@ class Compilation:
     JAX skips the write after a short compile or an error, so the claim must end with the call and not with `put`.
     """
 
-    def __init__(self, cache: Cache[bytes], module: Any, *, wait_for_peers: bool, shared_by: object = None) -> None:
-        """`shared_by` describes the devices of a program whose executable is the same on all of its ranks."""
+    def __init__(
+        self, cache: Cache[bytes], module: Any, *, wait_for_peers: bool, shared_by: object, cores: object
+    ) -> None:
+        """`shared_by` describes the devices of a program whose executable is the same on all of its ranks.
+
+        `cores` is what XLA's CPU compiler sees, and None for other devices.
+        """
         self.ticket: Ticket[bytes] | None = None
         self._cache, self._module = cache, module
-        self._wait_for_peers, self._shared_by = wait_for_peers, shared_by
+        self._wait_for_peers, self._shared_by, self._cores = wait_for_peers, shared_by, cores
         self._exits = contextlib.ExitStack()
         self._parts: dict[str, str] = {}
         self._parts_by_digest: dict[str, dict[str, str]] = {}
@@ -45,11 +50,13 @@ class Compilation:
         self._parts_by_digest[so_far.hexdigest()] = self._parts
 
     def key_of(self, jax_key: str) -> dict[str, Any]:
-        """JAX's key by its parts, and beside them what a person would recognize. That adds nothing that they lack."""
+        """JAX's key by its parts, the cores that it lacks, and what a person would recognize."""
         function, _, digest = jax_key.rpartition("-")
         parts: dict[str, object] = dict(self._parts_by_digest.get(digest, {"key": digest}))
         if self._shared_by is not None and _TOPOLOGY in parts:
             parts[_TOPOLOGY] = self._shared_by
+        if self._cores is not None:
+            parts["cores"] = self._cores
         functions = (each for each in self._module.body.operations if "function_type" in each.attributes)
         inputs = next((each.attributes["function_type"].value.inputs for each in functions), ())
         shown = {str(at): str(each) for at, each in enumerate(inputs) if at < _MOST_INPUTS_SHOWN}

@@ -10,45 +10,15 @@ import jax.numpy as jnp
 import jaxlib
 import numpy as np
 import pytest
-from jax._src import cache_key, compilation_cache, compiler
+from jax._src import compilation_cache, compiler
+from jax_in_process import HOOKED, counts, run, untouched_jax
 from jax_support import COMPILE, GARBAGE, STORES_CALLBACKS, VERSION, call_back
 
 import kilncache
 import kilncache.jax
 from kilncache.jax import _adapter, _preload
 
-jax.config.update("jax_platforms", "cpu")
-
-HOOKED = (
-    (compiler, "compile_or_get_cached"),
-    (compiler, "_cache_read"),
-    (compiler, "_cache_write"),
-    (cache_key, "_log_cache_key_hash"),
-    (compilation_cache, "_get_cache"),
-)
-
-
-@pytest.fixture(autouse=True)
-def untouched_jax(monkeypatch):
-    for module, name in (*HOOKED, (_adapter, "_hooks")):
-        monkeypatch.setattr(module, name, getattr(module, name))
-    before = dict(jax.config.values)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    yield
-    for name, value in before.items():
-        if jax.config.values[name] != value:
-            jax.config.update(name, value)
-
-
-def run(function=lambda x: x * 2 + 1):
-    """Asks for an executable as a new process would."""
-    jax.clear_caches()
-    assert jax.jit(function)(np.float32(3)).item() == 7
-
-
-def counts(cache):
-    stats = cache.stats()
-    return stats.store_writes, stats.store_hits, stats.store_rejections
+pytestmark = pytest.mark.usefixtures(untouched_jax.__name__)
 
 
 def snapshot():
@@ -316,16 +286,28 @@ def test_a_miss_names_the_function_and_what_changed(tmp_path):
     assert event.detail.startswith('inputs.0: "tensor<8x4xf32>" -> "tensor<16x4xf32>"; parts.computation: ')
 
 
-def test_an_entry_under_the_key_of_release_0_1_0_is_found(tmp_path, monkeypatch):
+@pytest.mark.parametrize("platform", ["cpu", "tpu"])
+@pytest.mark.parametrize("release", ["0.1.0", "0.1.1"])
+def test_an_entry_under_the_key_of_a_release_is_found_unless_it_is_for_the_cpu(
+    tmp_path, monkeypatch, release, platform
+):
+    key_of = _adapter.Compilation.key_of
+
+    def released_key(self, key):
+        (by_parts := key_of(self, key))["parts"].pop("cores", None)
+        return key if release == "0.1.0" else by_parts
+
+    monkeypatch.setattr(_adapter, "_is_cpu", lambda _: platform == "cpu")
     with monkeypatch.context() as patch:
-        patch.setattr(_adapter.Compilation, "key_of", lambda self, key: key)
+        patch.setattr(_adapter.Compilation, "key_of", released_key)
         kilncache.jax.enable(tmp_path)
         run()
-    monkeypatch.setattr(compiler, COMPILE, pytest.fail)
-    for expected in (1, 0, 0), (0, 1, 0):
+    compiles, compile_and_load = [], getattr(compiler, COMPILE)
+    monkeypatch.setattr(compiler, COMPILE, lambda *args: compiles.append(1) or compile_and_load(*args))
+    for _ in range(2):
         cache = kilncache.jax.enable(tmp_path)
         run()
-        assert counts(cache) == expected
+    assert (len(compiles), counts(cache)) == (platform == "cpu", (0, 1, 0))
 
 
 @pytest.mark.parametrize(("before", "variable", "writes"), [(1.0, None, 1), (1.0, "1", 0), (5.0, None, 0)])
