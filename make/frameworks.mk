@@ -58,11 +58,13 @@ test-adapters: test-triton-$(firstword $(TRITON)) test-numba-$(firstword $(NUMBA
 test-native-builds: python $(DEPS)/ccache/.stamp
 	PATH="$$PATH:$(DEPS)/ccache/bin" $(call ADAPTER_PYTEST,$(VENV),,test_native_builds.py)
 
+test-adapters: JIT_CASES = -m "not wide"
+
 $(addprefix test-triton-,$(TRITON)): test-%: python servers $(DEPS)/%/.stamp
-	$(call ADAPTER_PYTEST,$(VENV),$(DEPS)/$*,test_triton.py)
+	$(call ADAPTER_PYTEST,$(VENV),$(DEPS)/$*,test_triton*.py $(JIT_CASES))
 
 $(addprefix test-numba-,$(NUMBA)): test-%: python servers $(DEPS)/%/.stamp
-	$(call ADAPTER_PYTEST,$(VENV),$(DEPS)/$*,test_numba.py)
+	$(call ADAPTER_PYTEST,$(VENV),$(DEPS)/$*,test_numba*.py $(JIT_CASES))
 
 $(addprefix test-pytorch-,$(PYTORCH)): test-%: python servers $(DEPS)/%/.stamp
 	$(call ADAPTER_PYTEST,$(DEPS)/$*,,test_torch*.py)

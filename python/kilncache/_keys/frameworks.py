@@ -4,6 +4,7 @@ import ctypes
 import hashlib
 import os
 import sys
+import types
 from typing import Any
 
 from .names import derives
@@ -118,14 +119,35 @@ def unusual_settings(package: str) -> tuple[str, ...]:
 
 
 def numba_parts(value: Any) -> object:
-    """What decides the behaviour of a function or a type of Numba's. Their pickles differ in each process."""
+    """What decides the behaviour of a function or a type of Numba's. Their pickles differ in each process.
+
+    Those of a compiled function start with its Python function.
+    """
     kind = type(value)
     if derives(kind, "numba.core.dispatcher", "Dispatcher"):
         fixed = None if value._can_compile else tuple(value.nopython_signatures)
-        return value.py_func, dict(sorted(value.targetoptions.items())), dict(value.locals), fixed
+        # A compile adds the versions of each variable, such as `total.1`.
+        declared = {name: each for name, each in value.locals.items() if "." not in name}
+        pipeline = value._compiler.pipeline_class
+        custom = () if pipeline is sys.modules["numba.core.compiler"].Compiler else (pipeline,)
+        return value.py_func, dict(sorted(value.targetoptions.items())), declared, fixed, *custom
     if derives(kind, "numba.np.ufunc.dufunc", "DUFunc"):
-        inner = value._dispatcher
-        return inner.py_func, dict(sorted(inner.targetoptions.items())), value._frozen and tuple(value.types)
+        inner, identity = value._dispatcher, () if value.identity is None else (value.identity,)
+        return inner.py_func, dict(sorted(inner.targetoptions.items())), value._frozen and tuple(value.types), *identity
+    if derives(kind, "numba.np.ufunc.gufunc", "GUFunc"):
+        builder = value.gufunc_builder
+        options = dict(sorted(builder.targetoptions.items()))
+        return builder.py_func, options, builder.signature, builder.writable_args, value._frozen and tuple(value.types)
+    if derives(kind, "numba.stencils.stencil", "StencilFunc"):
+        # Its decorator has read the globals already.
+        read = (getattr(step, "value", step) for block in value.kernel_ir.blocks.values() for step in block.body)
+        frozen = [each.value for each in read if type(each).__name__ in ("Global", "FreeVar")]
+        data = tuple(each for each in frozen if not isinstance(each, types.ModuleType))
+        return value.kernel_ir.func_id.func, value.mode, dict(sorted(value.options.items())), data
     if derives(kind, "numba.core.typing.templates", "Signature"):
         return value.return_type, value.args
+    if derives(kind, "numba.core.types", "ClassInstanceType"):
+        return (value.class_type,)
+    if derives(kind, "numba.core.types", "ClassType"):  # Its key is its address.
+        return value.class_name, dict(value.struct), value.jit_methods, value.jit_props, value.jit_static_methods
     return (value.key,) if derives(kind, "numba.core.types", "Type") else None

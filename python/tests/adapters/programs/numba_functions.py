@@ -47,7 +47,7 @@ with spy.gate():
             out[0] = shifted(values[-1])
 
         elementwise = numba.vectorize(["float64(float64)"], cache=True)(lambda x: shifted(x))
-        callback = numba.cfunc("float64(float64)", cache=True)(lambda x: shifted(x) * 3)
+        callback = numba.cfunc("float64(float64)", cache=True)(lambda x: (x + numba_helpers.OFFSET) * 3)
         spy.say("result", last(np.arange(3.0)), elementwise(4.0), callback.ctypes(1.0))
     else:
         if "late_change" in sys.argv:
