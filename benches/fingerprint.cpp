@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <kilncache/tensor.hpp>
 #include <memory>
 #include <random>
 #include <stdexcept>
@@ -38,7 +39,7 @@ struct Tensors {
 
 class KilnFingerprint {
  public:
-  static constexpr const char* kName = "kilncache";
+  static constexpr const char* kName = "versions";
 
   explicit KilnFingerprint(const Tensors& tensors) {
     if (kiln_fingerprint_new(tensors.states.data(), kTensors, &taken_) != KILN_OK) {
@@ -146,6 +147,44 @@ void add_peer(bench::Suite& suite, const std::shared_ptr<const Tensors>& tensors
   suite.cases.push_back({{kWorkload, Peer::kName}, body});
 }
 
+/// Square matrices of floats, or every other column of them.
+struct Weights {
+  Weights(std::size_t count, std::int64_t side, std::int64_t step)
+      : axes{side, side / step, side, step}, data(count * static_cast<std::size_t>(side * side), 1.0F), copy(data) {
+    for (std::size_t i = 0; i < count; ++i) {
+      states.push_back({{&data[i * data.size() / count], 1, 0, 2, 2, 32, 1, axes.data(), &axes[2], 0}, 0, i, 1});
+    }
+  }
+
+  std::array<std::int64_t, 4> axes;
+  std::vector<float> data;
+  std::vector<float> copy;
+  std::vector<kiln_tensor_state> states;
+};
+
+/// The default check, against the option and against memcmp with a copy, which reads twice the bytes.
+void add_content(bench::Suite& suite, const std::string& workload, const std::shared_ptr<const Weights>& weights) {
+  std::vector<kiln::Stamp> stamps;
+  for (const kiln_tensor_state& state : weights->states) stamps.push_back(kiln::by_version(state));
+  const auto add = [&](const char* peer, auto is_unchanged) {
+    const bench::Body body = [peer, is_unchanged](unsigned /*thread*/, std::size_t calls) {
+      for (std::size_t call = 0; call < calls; ++call) {
+        asm volatile("" ::: "memory");
+        if (!is_unchanged()) throw std::runtime_error(std::string(peer) + " saw a change");
+      }
+    };
+    suite.cases.push_back({{workload, peer}, body});
+  };
+  add("content", [weights, taken = kiln::Fingerprint(weights->states)] { return taken.matches(weights->states); });
+  add("versions", [weights, stamps, taken = kiln::Fingerprint(stamps)] { return taken.matches(stamps); });
+  add("memcmp", [weights] {
+    const void* const data = weights->data.data();
+    return std::memcmp(data, weights->copy.data(), weights->data.size() * sizeof(float)) == 0;
+  });
+  const bench::Bound bound = weights->axes[3] == 1 ? bench::Bound::kAtMost : bench::Bound::kNone;
+  suite.targets.push_back({workload + ": content / memcmp", {workload, "content"}, {workload, "memcmp"}, bound, 1});
+}
+
 bench::Target near_triples(const std::string& peer, bench::Bound bound) {
   return {
       std::string(kWorkload) + ": " + peer + " / triples", {kWorkload, peer}, {kWorkload, Triples::kName}, bound, 4};
@@ -161,5 +200,8 @@ int main(int argc, char** argv) {
     add_peer<Floor>(suite, tensors);
     suite.targets = {near_triples(KilnFingerprint::kName, bench::Bound::kAtMost),
                      near_triples(Floor::kName, bench::Bound::kNone)};
+    add_content(suite, "16 x 64 KiB", std::make_shared<const Weights>(16, 128, 1));
+    add_content(suite, "16 x 4 MiB", std::make_shared<const Weights>(16, 1024, 1));
+    add_content(suite, "16 x 64 KiB, strided", std::make_shared<const Weights>(16, 128, 2));
   });
 }

@@ -449,7 +449,8 @@ typedef struct kiln_store_type {
   void (*free_context)(void *context);
 } kiln_store_type;
 
-// Has the layout of DLPack's `DLTensor`, so a pointer to one may be cast. It never changes. The data is never read.
+// Has the layout of DLPack's `DLTensor`, so a pointer to one may be cast. It never changes. Only the calls with
+// `content` in their names read the data.
 typedef struct kiln_tensor {
   void *data;
   int32_t device_type;
@@ -465,7 +466,8 @@ typedef struct kiln_tensor {
   uint64_t byte_offset;
 } kiln_tensor;
 
-// What changes, as a rule, when a tensor's content does. Its layout never changes.
+// Where a tensor lies, and how often it was written. `kiln_tensor_state_add_content` adds the writes that were not
+// counted. Its layout never changes.
 typedef struct kiln_tensor_state {
   struct kiln_tensor tensor;
   // A count of the tensor's writes. With `KILN_NO_VERSION` it never counts as unchanged.
@@ -918,6 +920,15 @@ kiln_status kiln_key_finish(struct kiln_key *key, const void **data, size_t *siz
 // A key of any kind as text that the caller owns, with control characters escaped. Borrows `key`, and does not block.
 kiln_status kiln_key_print(const void *key, size_t key_size, uint32_t key_kind, struct kiln_bytes **out);
 
+// Makes the state's version change with any write, by mixing a checksum of the content into it. Call it on a fresh state
+// before each use in a key or a fingerprint.
+//
+// If `checksum` is NULL, it reads the elements of a tensor in host memory, and no byte between or around them. For
+// another device, or elements that do not fill whole bytes, pass a checksum of your own: without one, as after an error,
+// the version becomes `KILN_NO_VERSION`. Does not block.
+kiln_status kiln_tensor_state_add_content(struct kiln_tensor_state *state,
+                                          const uint64_t *checksum);
+
 // Adds what a compiler sees of a tensor: a map of its dtype, device, shape and strides. Does not block.
 kiln_status kiln_key_add_tensor_signature(struct kiln_key *key, const char *name, const struct kiln_tensor *tensor);
 
@@ -945,6 +956,12 @@ bool kiln_fingerprint_is_empty(const struct kiln_fingerprint *fingerprint);
 bool kiln_fingerprint_matches(const struct kiln_fingerprint *fingerprint,
                               const struct kiln_tensor_state *states,
                               size_t count);
+
+// As `kiln_fingerprint_matches` on copies of the states that went through `kiln_tensor_state_add_content` without a
+// checksum. Does not block.
+bool kiln_fingerprint_matches_content(const struct kiln_fingerprint *fingerprint,
+                                      const struct kiln_tensor_state *states,
+                                      size_t count);
 
 // Has `handler` told of each miss, with its reason, and of each mismatch; NULL ends that. Takes `context`: `free_context`,
 // unless NULL, is called once the handler is no longer needed. Does not block.

@@ -1,2 +1,2 @@
-kiln_test_program(cpp_tests_forward forward_cache.cpp tensors.cpp ../stores/host.cpp ../support/heap.cpp)
+kiln_test_program(cpp_tests_forward content.cpp forward_cache.cpp tensors.cpp ../stores/host.cpp ../support/heap.cpp)
 target_link_libraries(cpp_tests_forward PRIVATE kilncache::kilncache)

@@ -1,4 +1,4 @@
-// Descriptors whose data lies at an address that cannot be read, so a case crashes if the library tries.
+// Descriptors of tensors, and ways in which they can differ.
 #pragma once
 
 #include <kilncache.h>
@@ -17,14 +17,17 @@ inline void* unmapped(std::uintptr_t address) {
   return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
+/// Enough for each tensor below.
+inline float zeros[8 * 128 * 4 + 1];
+
 /// float32[8,128] on the CPU.
-inline kiln_tensor_state matrix() { return {{unmapped(64), 1, 0, 2, 2, 32, 1, kShape, kRowMajor, 0}, 0, 1, 0}; }
+inline kiln_tensor_state matrix() { return {{zeros, 1, 0, 2, 2, 32, 1, kShape, kRowMajor, 0}, 0, 1, 0}; }
 
 /// matrix() with each part of its signature changed in turn.
 inline std::vector<kiln_tensor_state> other_signatures() {
   std::vector<kiln_tensor_state> all;
   const auto next = [&]() -> kiln_tensor& { return all.emplace_back(matrix()).tensor; };
-  next().device_type = 2;
+  next().device_type = 3;
   next().device_id = 1;
   next().ndim = 1;
   next().ndim = 0;
@@ -40,7 +43,7 @@ inline std::vector<kiln_tensor_state> other_signatures() {
 inline std::vector<kiln_tensor_state> other_contents() {
   std::vector<kiln_tensor_state> all;
   const auto next = [&]() -> kiln_tensor_state& { return all.emplace_back(matrix()); };
-  next().tensor.data = unmapped(128);
+  next().tensor.data = &zeros[1];
   next().tensor.byte_offset = 4;
   next().version = 1;
   next().storage = 2;

@@ -85,7 +85,7 @@ class Script {
         key_.add(name, tensor());
         break;
       case 9:
-        key_.add(name, kiln_tensor_state{tensor(), pick<std::uint64_t>({0, 1, KILN_NO_VERSION}), 7, 1});
+        key_.add(name, kiln::by_version({tensor(), pick<std::uint64_t>({0, 1, KILN_NO_VERSION}), 7, 1}));
         break;
       case 10:
         key_.list(name, [&] { fill(true, depth + 1); });

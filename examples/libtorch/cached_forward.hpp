@@ -1,12 +1,17 @@
 // The forward cache for libtorch: how to describe its tensors, and where to hook its autograd.
 #pragma once
 
+#include <ATen/Context.h>
 #include <ATen/DLConvertor.h>
+#include <ATen/autocast_mode.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <kilncache/forward_cache.hpp>
+#include <mutex>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -24,6 +29,43 @@ inline kiln_tensor_state state_of(const at::Tensor& tensor) {
   return state;
 }
 
+/// Notices any write. The library cannot read a device's memory, so this reads a copy. A kernel that computes the
+/// checksum on the device would be faster.
+inline kiln::Stamp stamp_of(const at::Tensor& tensor) {
+  if (tensor.is_cpu()) {
+    return kiln::by_content(state_of(tensor));
+  }
+  const at::Tensor copy = tensor.detach().cpu();
+  kiln_tensor_state copied = state_of(copy);
+  copied.version = 0;
+  return kiln::by_checksum(state_of(tensor), kiln::by_content(copied).state.version);
+}
+
+inline std::vector<kiln::Stamp> stamps_of(at::TensorList tensors) {
+  std::vector<kiln::Stamp> stamps;
+  for (const at::Tensor& tensor : tensors) {
+    stamps.push_back(stamp_of(tensor));
+  }
+  return stamps;
+}
+
+/// Of the default generators of the CPU and of these tensors' devices.
+inline at::Tensor random_state(at::TensorList tensors) {
+  std::vector<at::Device> devices{at::kCPU};
+  std::vector<at::Tensor> states;
+  for (const at::Tensor& tensor : tensors) {
+    if (std::find(devices.begin(), devices.end(), tensor.device()) == devices.end()) {
+      devices.push_back(tensor.device());
+    }
+  }
+  for (const at::Device device : devices) {
+    at::Generator generator = at::globalContext().defaultGenerator(device);
+    const std::scoped_lock lock(generator.mutex());
+    states.push_back(generator.get_state());
+  }
+  return at::cat(states);
+}
+
 /// Weak references let a tensor's data go, but keep any other tensor or storage from getting the same address.
 struct Pin {
   explicit Pin(const at::Tensor& of) : tensor(of.getIntrusivePtr()), storage(of.storage().getWeakStorageImpl()) {}
@@ -37,27 +79,40 @@ class CachedForward {
  public:
   struct Output {
     at::Tensor tensor;
+    /// Of `tensor`, which every caller can write to.
+    kiln::Fingerprint as_returned;
     std::vector<Pin> pins;
   };
 
   explicit CachedForward(const kiln::Options& options = {}) : last_(options, hooks()) {}
 
-  /// `tensors` are all that `forward()` reads: parameters, buffers and inputs.
-  template <class Forward>
-  at::Tensor operator()(at::TensorList tensors, const Forward& forward, bool recalc = false) {
+  /// `tensors` are all that `forward()` reads: parameters, buffers and inputs. `attributes` are the plain values that
+  /// it reads, as from std::tie.
+  template <class Attributes, class Forward>
+  at::Tensor operator()(at::TensorList tensors, const Attributes& attributes, const Forward& forward) {
+    const std::vector<kiln::Stamp> before = stamps_of(tensors);
     const auto compute = [&] {
-      Output output{{}, std::vector<Pin>(tensors.begin(), tensors.end())};
+      const kiln::Fingerprint inputs(before);
+      const at::Tensor random = random_state(tensors);
+      Output output{{}, {}, std::vector<Pin>(tensors.begin(), tensors.end())};
       output.tensor = forward();
-      if (output.tensor.requires_grad()) {
+      output.as_returned = kiln::Fingerprint(stamps_of(output.tensor));
+      if (!random.equal(random_state(tensors)) || !inputs.matches(stamps_of(tensors))) {
+        last_.reset();  // A hit would skip the draw or the write, so this result is returned and not kept.
+      } else if (output.tensor.requires_grad()) {
         // Backward frees the graph, so the output cannot be used again.
         output.tensor.register_hook([invalidate = last_.invalidator()](const at::Tensor&) { invalidate(); });
       }
       return output;
     };
-    return last_.get_or_compute(key_of(tensors), compute, recalc)->tensor;
+    return last_.get_or_compute(key_of(tensors, before).add("attributes", attributes), compute)->tensor;
   }
 
-  /// Call it after a write that leaves the version alone, such as a step of torch::optim::SGD.
+  template <class Forward>
+  at::Tensor operator()(at::TensorList tensors, const Forward& forward) {
+    return (*this)(tensors, std::tuple<>(), forward);
+  }
+
   void reset() noexcept { last_.reset(); }
 
   [[nodiscard]] kiln_stats stats() const { return last_.cache().stats(); }
@@ -66,15 +121,20 @@ class CachedForward {
   static kiln::Hooks<const Output> hooks() {
     kiln::Hooks<const Output> result;
     result.equal = [](const Output& a, const Output& b) { return a.tensor.equal(b.tensor); };
+    result.has_perished = [](const Output& output) { return !output.as_returned.matches(stamps_of(output.tensor)); };
     return result;
   }
 
-  const kiln::Key& key_of(at::TensorList tensors) {
+  kiln::Key& key_of(at::TensorList tensors, const std::vector<kiln::Stamp>& stamps) {
     key_.reset().add("grad", c10::GradMode::is_enabled()).add("inference", c10::InferenceMode::is_enabled());
+    key_.add("default_dtype", c10::get_default_dtype_as_scalartype());
+    for (const auto& [name, device] : {std::pair("cpu_autocast", at::kCPU), std::pair("cuda_autocast", at::kCUDA)}) {
+      key_.add(name, std::pair(at::autocast::is_autocast_enabled(device), at::autocast::get_autocast_dtype(device)));
+    }
     return key_.list("tensors", [&] {
-      for (const at::Tensor& tensor : tensors) {
+      for (std::size_t i = 0; i < tensors.size(); ++i) {
         // Two tensors in the same state may be different nodes of the graph, or count their versions apart.
-        key_.item(std::pair(state_of(tensor), reinterpret_cast<std::uintptr_t>(tensor.unsafeGetTensorImpl())));
+        key_.item(std::pair(stamps[i], reinterpret_cast<std::uintptr_t>(tensors[i].unsafeGetTensorImpl())));
       }
     });
   }

@@ -6,6 +6,7 @@
 
 #include <cstdio>
 #include <optional>
+#include <tuple>
 #include <vector>
 
 #include "cached_forward.hpp"
@@ -28,19 +29,19 @@ class Model {
 
   at::Tensor forward(const at::Tensor& x) {
     ++forward_calls;
-    return x.matmul(hidden).tanh().matmul(out) * scale;
+    return x.matmul(hidden).tanh().matmul(out) * scale + shift;
   }
 
   at::Tensor operator()(const at::Tensor& x) {
-    return cached_({hidden, out, scale, x}, [&] { return forward(x); });
+    return cached_({hidden, out, scale, x}, std::tie(shift), [&] { return forward(x); });
   }
 
-  void reset_forward_cache() { cached_.reset(); }
   [[nodiscard]] kiln_stats stats() const { return cached_.stats(); }
 
   at::Tensor hidden;
   at::Tensor out;
   at::Tensor scale = torch::ones({1});
+  double shift = 0;
   int forward_calls = 0;
 
  private:
@@ -202,20 +203,20 @@ TEST(an_inference_tensor_is_never_cached) {
   CHECK_EQ(model.stats().entries, 0);
 }
 
-TEST(verify_mode_catches_a_write_that_no_fingerprint_sees) {
-  for (const std::uint32_t mode : {KILN_MODE_ON, KILN_MODE_VERIFY}) {
-    Model model(mode);
-    const at::Tensor x = torch::randn({4, 4});
-    const at::Tensor before = model(x);
-    model(x);
-    CHECK_EQ(model.stats().verify_mismatches, 0);
-    model.out.data().mul_(2);
-    CHECK(model(x).equal(mode == KILN_MODE_VERIFY ? before * 2 : before));
-    CHECK_EQ(model.stats().verify_mismatches, mode == KILN_MODE_VERIFY ? 1 : 0);
-  }
+TEST(a_write_through_data_or_to_the_output_and_a_changed_attribute_miss) {
+  Model model;
+  const at::Tensor x = torch::randn({4, 4});
+  model(x);
+  model.out.data().mul_(2);
+  CHECK(model(x).equal(model.forward(x)));
+  model(x).data().zero_();
+  CHECK(model(x).equal(model.forward(x)));
+  model.shift = 1;
+  CHECK(model(x).equal(model.forward(x)));
+  CHECK(model(x).is_same(model(x)));
 }
 
-TEST(a_step_of_libtorchs_sgd_leaves_the_version_alone_and_needs_a_reset) {
+TEST(a_step_of_libtorchs_sgd_leaves_the_version_alone_and_misses) {
   Model model;
   const at::Tensor x = torch::randn({4, 4});
   model(x).sum().backward();
@@ -223,7 +224,31 @@ TEST(a_step_of_libtorchs_sgd_leaves_the_version_alone_and_needs_a_reset) {
   const auto version = model.out._version();
   torch::optim::SGD({model.out}, torch::optim::SGDOptions(0.1)).step();
   CHECK_EQ(model.out._version(), version);
-  CHECK(model(x).is_same(before) && !model.forward(x).equal(before));
-  model.reset_forward_cache();
-  CHECK(model(x).equal(model.forward(x)));
+  CHECK(!model(x).equal(before) && model(x).equal(model.forward(x)));
+}
+
+TEST(a_forward_that_draws_random_numbers_or_updates_running_statistics_is_not_kept) {
+  example::CachedForward cached;
+  const at::Tensor x = torch::randn({8, 4});
+  const auto drop = [&] { return at::dropout(x, 0.5, /*train=*/true); };
+  CHECK(!cached(x, drop).equal(cached(x, drop)));
+
+  const at::Tensor mean = torch::zeros({4});
+  const at::Tensor variance = torch::ones({4});
+  const auto normalize = [&] { return at::batch_norm(x, {}, {}, mean, variance, /*training=*/true, 1, 1e-5, false); };
+  for (int round = 0; round < 2; ++round) {
+    mean.data().zero_();
+    variance.data().fill_(1);
+    cached({x, mean, variance}, normalize);
+    CHECK(mean.allclose(x.mean(0)));
+  }
+}
+
+TEST(verify_mode_catches_a_value_that_the_key_lacks) {
+  example::CachedForward cached({.mode = KILN_MODE_VERIFY});
+  const at::Tensor x = torch::ones({1});
+  for (const int factor : {1, 1, 2}) {
+    CHECK_EQ(cached(x, [&] { return x * factor; }).item<float>(), factor);
+    CHECK_EQ(cached.stats().verify_mismatches, factor - 1);
+  }
 }

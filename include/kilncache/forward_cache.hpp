@@ -33,7 +33,8 @@ class Invalidator {
 inline namespace KILN_ERROR_MODE {
 
 /// Keeps one result, for as long as its key stays the same. Make it a member of the module. Any thread may use it, and
-/// callers with the same key share one computation.
+/// callers with the same key share one computation. A tensor's state in the key covers its content, so any write to it
+/// is a miss.
 ///
 ///   key.reset().add("parameters", states).add("x", state_of(x)).add("grad", is_grad_enabled());
 ///   Ref<Tensor> y = last.get_or_compute(key, [&] { return forward(x); });
@@ -42,7 +43,7 @@ class ForwardCache {
  public:
   ForwardCache() : ForwardCache(Options{}) {}
 
-  /// Verify mode needs Hooks::equal.
+  /// Hooks::has_perished can check a Fingerprint of the result's own tensors. Verify mode needs Hooks::equal.
   explicit ForwardCache(const Options& options, Hooks<V> hooks = {})
       : cache_(options, std::move(hooks)), owner_(std::make_shared<Owner>(cache_.new_owner(1))) {}
 

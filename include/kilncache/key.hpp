@@ -18,6 +18,7 @@
 #include "error.hpp"
 #include "key_encoder.hpp"
 #include "key_view.hpp"
+#include "tensor.hpp"
 #include "text.hpp"
 
 namespace kiln {
@@ -68,7 +69,8 @@ inline namespace encoding {
 ///
 /// A value is a bool, an integer, an enum, a float, text, a path, Bytes or `none`; an optional, range or tuple of
 /// values; a map from std::string to values; or a T with a `void kiln_key_fields(kiln::Key&, const T&)` beside it.
-/// A kiln_tensor adds its signature. A kiln_tensor_state adds its state, which means something in this process only.
+/// A kiln_tensor adds its signature. A kiln_tensor_state adds its state and a checksum of its content, and a Stamp
+/// adds itself. Both mean something in this process only.
 ///
 /// A mistake, such as a name given twice, spoils the key until reset(), and is reported when the key is used. One
 /// thread uses a Key at a time, even a const one; its view() may be shared.
@@ -292,8 +294,10 @@ class Key {
     } else if constexpr (std::is_same_v<T, kiln_tensor>) {
       write_signature(name, value);
     } else if constexpr (std::is_same_v<T, kiln_tensor_state>) {
-      if (!(is_inline() && state_->encoder.add_state(name, value))) {
-        kiln_key_add_tensor_state(library(), name, &value);
+      write(name, by_content(value));
+    } else if constexpr (std::is_same_v<T, Stamp>) {
+      if (!(is_inline() && state_->encoder.add_state(name, value.state))) {
+        kiln_key_add_tensor_state(library(), name, &value.state);
       }
     } else if constexpr (std::is_same_v<std::remove_extent_t<T>, char> && std::extent_v<T> != 0) {
       const std::string_view array(value, std::extent_v<T>);  // A full one has no NUL to stop at.

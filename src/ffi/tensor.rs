@@ -4,10 +4,11 @@ use std::ffi::{c_char, c_void};
 
 use super::boundary::{self, shield};
 use super::key::{kiln_key, step};
-use super::status::kiln_status;
+use super::status::{KILN_OK, kiln_status};
 use crate::{Error, Fingerprint, Result, Tensor, TensorState};
 
-/// Has the layout of DLPack's `DLTensor`, so a pointer to one may be cast. It never changes. The data is never read.
+/// Has the layout of DLPack's `DLTensor`, so a pointer to one may be cast. It never changes. Only the calls with
+/// `content` in their names read the data.
 #[repr(C)]
 pub struct kiln_tensor {
     pub data: *mut c_void,
@@ -24,7 +25,8 @@ pub struct kiln_tensor {
     pub byte_offset: u64,
 }
 
-/// What changes, as a rule, when a tensor's content does. Its layout never changes.
+/// Where a tensor lies, and how often it was written. `kiln_tensor_state_add_content` adds the writes that were not
+/// counted. Its layout never changes.
 #[repr(C)]
 pub struct kiln_tensor_state {
     pub tensor: kiln_tensor,
@@ -37,6 +39,8 @@ pub struct kiln_tensor_state {
 }
 
 const MOST_DIMENSIONS: usize = 1024;
+/// DLPack's CPU, and the pinned host memory of CUDA and of ROCm.
+const READABLE_DEVICES: [i32; 3] = [1, 3, 11];
 
 impl kiln_tensor {
     #[inline]
@@ -75,6 +79,41 @@ impl kiln_tensor_state {
         // SAFETY: passed on from the caller.
         unsafe { self.borrow() }.ok_or_else(|| self.tensor.flaw())
     }
+
+    /// The elements of a tensor in host memory must be readable.
+    unsafe fn with_content(&self) -> Result<TensorState<'_>> {
+        // SAFETY: passed on from the caller.
+        let (state, data) = (unsafe { self.checked() }?, self.tensor.data.cast::<u8>());
+        let is_readable = READABLE_DEVICES.contains(&self.tensor.device_type) && !data.is_null();
+        if !is_readable && !state.tensor.shape.contains(&0) {
+            return Ok(TensorState { version: TensorState::NO_VERSION, ..state });
+        }
+        // SAFETY: only the tensor's own bytes are asked for.
+        state.with_content_from(|at, size| Some(unsafe { std::slice::from_raw_parts(data.wrapping_offset(at), size) }))
+    }
+}
+
+/// Makes the state's version change with any write, by mixing a checksum of the content into it. Call it on a fresh state
+/// before each use in a key or a fingerprint.
+///
+/// If `checksum` is NULL, it reads the elements of a tensor in host memory, and no byte between or around them. For
+/// another device, or elements that do not fill whole bytes, pass a checksum of your own: without one, as after an error,
+/// the version becomes `KILN_NO_VERSION`. Does not block.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kiln_tensor_state_add_content(
+    state: *mut kiln_tensor_state,
+    checksum: *const u64,
+) -> kiln_status {
+    // SAFETY: the header's contract.
+    boundary::call(|| unsafe {
+        let given = boundary::borrow(state, "state")?;
+        let version = match checksum.as_ref() {
+            Some(&checksum) => given.checked().map(|state| state.with_checksum(checksum).version),
+            None => given.with_content().map(|state| state.version),
+        };
+        (*state).version = *version.as_ref().unwrap_or(&TensorState::NO_VERSION);
+        version.map(|_| KILN_OK)
+    })
 }
 
 /// Adds what a compiler sees of a tensor: a map of its dtype, device, shape and strides. Does not block.
@@ -167,6 +206,22 @@ pub unsafe extern "C" fn kiln_fingerprint_matches(
     let matches = || unsafe {
         let states = boundary::slice(states, count, "states").ok()?;
         Some(fingerprint.as_ref()?.0.matches(states.iter().map(|state| state.borrow())))
+    };
+    shield(matches) == Some(Some(true))
+}
+
+/// As `kiln_fingerprint_matches` on copies of the states that went through `kiln_tensor_state_add_content` without a
+/// checksum. Does not block.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kiln_fingerprint_matches_content(
+    fingerprint: *const kiln_fingerprint,
+    states: *const kiln_tensor_state,
+    count: usize,
+) -> bool {
+    // SAFETY: the header's contract.
+    let matches = || unsafe {
+        let states = boundary::slice(states, count, "states").ok()?;
+        Some(fingerprint.as_ref()?.0.matches(states.iter().map(|state| state.with_content().ok())))
     };
     shield(matches) == Some(Some(true))
 }

@@ -3,6 +3,7 @@
 mod anchor;
 mod borrowed;
 mod builder;
+mod content;
 mod encoding;
 mod fields;
 mod fingerprint;

@@ -1,6 +1,10 @@
-//! Tensors in keys: what a compiler sees of one, and what tells that one has not changed. Neither reads its data.
+//! Tensors in keys: what a compiler sees of one, and what tells that one has not changed.
 
+use super::content;
 use crate::error::{Error, Result};
+
+/// DLPack's code for a pointer to something else.
+const OPAQUE_HANDLE: u8 = 3;
 
 /// A tensor's signature, in DLPack's terms.
 #[derive(Clone, Copy)]
@@ -15,7 +19,7 @@ pub struct Tensor<'a> {
     pub strides: Option<&'a [i64]>,
 }
 
-/// What changes, as a rule, when a tensor's content does.
+/// Where a tensor lies, and how often it was written. [`Self::with_content`] adds the writes that were not counted.
 #[derive(Clone, Copy)]
 pub struct TensorState<'a> {
     /// Its signature.
@@ -49,6 +53,13 @@ impl Tensor<'_> {
         u32::from(self.dtype.0) | u32::from(self.dtype.1) << 8 | u32::from(self.dtype.2) << 16
     }
 
+    /// In bytes, if the content of an element is whole bytes.
+    fn element_size(&self) -> Option<isize> {
+        let (code, bits, lanes) = self.dtype;
+        let bits = isize::from(bits) * lanes as isize;
+        (code != OPAQUE_HANDLE && bits != 0 && bits % 8 == 0).then_some(bits / 8)
+    }
+
     #[inline]
     fn stride(&self, axis: usize) -> i64 {
         self.strides.map_or_else(|| compact_stride(self.shape, axis), |strides| strides[axis])
@@ -71,6 +82,34 @@ pub type Words = [u64; 7];
 impl TensorState<'_> {
     /// For a tensor whose writes are not counted.
     pub const NO_VERSION: u64 = u64::MAX;
+
+    /// The state with a version that also changes whenever the content does. `memory` starts at the tensor's address.
+    ///
+    /// If the elements are handles or do not fill whole bytes, it has no version: use [`Self::with_checksum`].
+    pub fn with_content(self, memory: &[u8]) -> Result<Self> {
+        self.with_content_from(|start, size| memory.get(usize::try_from(start).ok()?..)?.get(..size))
+    }
+
+    /// The same from a checksum of your own, for memory that the processor cannot read.
+    #[must_use]
+    pub fn with_checksum(self, checksum: u64) -> Self {
+        match self.version {
+            Self::NO_VERSION => self,
+            version => Self { version: content::chain(version, checksum).min(Self::NO_VERSION - 1), ..self },
+        }
+    }
+
+    /// `read` is given the distance from the address and a size. It is asked for no byte that is not the tensor's own.
+    pub(crate) fn with_content_from<'m>(self, read: impl Fn(isize, usize) -> Option<&'m [u8]>) -> Result<Self> {
+        self.tensor.check()?;
+        if self.tensor.shape.contains(&0) {
+            return Ok(self.with_checksum(0));
+        }
+        let Some(element) = self.tensor.element_size().filter(|_| self.version != Self::NO_VERSION) else {
+            return Ok(Self { version: Self::NO_VERSION, ..self });
+        };
+        content::checksum(self.tensor.axes(), element, self.offset, read).map(|checksum| self.with_checksum(checksum))
+    }
 
     #[inline]
     pub(super) fn words(&self) -> Words {

@@ -1,14 +1,15 @@
-"""How a PyTorch tensor is described to the library. Nothing here reads a tensor's data."""
+"""How a PyTorch tensor is described to the library, and how a change of one is noticed."""
 
 from __future__ import annotations
 
 import itertools
 import weakref
+from collections.abc import Iterable
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from .._native import TensorState
+from .._native import Fingerprint, TensorState
 
 # DLPack's numbers.
 DEVICE_TYPES = {"cpu": 1, "cuda": 2, "mps": 8, "xpu": 14}
@@ -25,6 +26,10 @@ _DTYPES = {
     for dtype in dtypes
 }
 _UNKNOWN = TensorState(0, (1, 0), (1, 8), (), (), version=None, storage=0)
+_WORDS = {1: torch.uint8, 2: torch.int16}
+_WORDS_AT_ONCE = 1 << 22
+# The odd constants of SplitMix64, as signed numbers.
+_STEP, _MIXERS = -0x61C8864680B583EB, (-0x40A7B892E31B1A47, -0x6B2FB644ECCEEE15)
 
 # An address is given out again, and a serial number is not. A storage keeps its Python object for as long as it lives.
 _serials: weakref.WeakKeyDictionary[torch.UntypedStorage, int] = weakref.WeakKeyDictionary()
@@ -41,6 +46,13 @@ def _is_dense(tensor: torch.Tensor) -> bool:
     )
 
 
+def _fits_its_storage(tensor: torch.Tensor) -> bool:
+    """Not so after the storage was resized under it, as FSDP does to free a parameter."""
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    end = (int(tensor.storage_offset()) + last + 1) * tensor.element_size()
+    return end <= tensor.untyped_storage().nbytes() or not tensor.numel()
+
+
 def has_state(tensor: torch.Tensor) -> bool:
     """Whether a change of the tensor can be seen."""
     return (
@@ -48,15 +60,37 @@ def has_state(tensor: torch.Tensor) -> bool:
         and not tensor.is_inference()
         and tensor.dtype in _DTYPES
         and tensor.device.type in DEVICE_TYPES
+        and _fits_its_storage(tensor)
     )
 
 
-def state_of(tensor: torch.Tensor) -> TensorState:
-    """The tensor's state, for a key or a fingerprint. If its changes cannot be seen, one that matches nothing."""
+def device_checksum(tensor: torch.Tensor) -> int:
+    """Computed where the tensor lies, so that only one number crosses the bus."""
+    flat = tensor.detach().resolve_conj().resolve_neg().contiguous().as_strided((tensor.numel(),), (1,))
+    words = flat.view(_WORDS.get(flat.element_size(), torch.int32))
+    total = torch.zeros((), dtype=torch.int64, device=words.device)
+    for start in range(0, len(words), _WORDS_AT_ONCE):
+        part = words[start : start + _WORDS_AT_ONCE]
+        mixed = torch.arange(start, start + len(part), device=words.device).mul_(_STEP).add_(part)
+        for mixer in _MIXERS:
+            mixed.bitwise_xor_(mixed >> 31).mul_(mixer)
+        total += mixed.sum()
+    return int(total) % 2**64
+
+
+def _with_content(state: TensorState, tensor: torch.Tensor) -> TensorState:
+    return state.with_content(None if tensor.is_cpu or state is _UNKNOWN else device_checksum(tensor))
+
+
+def state_of(tensor: torch.Tensor, *, compare_content: bool = True) -> TensorState:
+    """The tensor's state, for a key or a fingerprint. If its changes cannot be seen, one that matches nothing.
+
+    With `compare_content=False` it reads no data, and so overlooks a write through `.data`, NumPy or DLPack.
+    """
     if not has_state(tensor):
         return _UNKNOWN
     device = tensor.device
-    return TensorState(
+    state = TensorState(
         tensor.data_ptr(),
         (DEVICE_TYPES[device.type], device.index or 0),
         _DTYPES[tensor.dtype],
@@ -66,31 +100,63 @@ def state_of(tensor: torch.Tensor) -> TensorState:
         storage=_serials.setdefault(tensor.untyped_storage(), _next_serial()),
         flags=tensor.requires_grad | tensor.is_conj() << 1 | tensor.is_neg() << 2,
     )
+    return _with_content(state, tensor) if compare_content else state
+
+
+class ParameterFingerprint:
+    """The states of some tensors at one moment. It keeps none of them alive, and is false if there were none."""
+
+    __module__ = "kilncache.torch"  # Saved models name it.
+    __slots__ = ("_compare_content", "_taken")
+
+    def __init__(self, params: Iterable[torch.Tensor] = (), *, compare_content: bool = True) -> None:
+        self._compare_content = compare_content
+        self._taken = Fingerprint(self._states(params))
+
+    def _states(self, params: Iterable[torch.Tensor]) -> list[TensorState]:
+        return [state_of(tensor, compare_content=self._compare_content) for tensor in params]
+
+    def matches(self, params: Iterable[torch.Tensor]) -> bool:
+        """Whether these are the same tensors, in the same order, and all unchanged."""
+        return self._taken.matches(self._states(params))
+
+    def __bool__(self) -> bool:
+        return bool(self._taken)
+
+    def __reduce__(self) -> tuple[type[ParameterFingerprint], tuple[()]]:
+        """A module that holds one can be copied or pickled. The copy has other tensors, so its fingerprint is empty."""
+        return type(self), ()
 
 
 _steps = 0
 
 
 class Watch:
-    """Tells that `state_of` still gives the same for some tensors, in a fifth of the time that calling it takes.
+    """Tells that `state_of` still gives the same for some tensors, without describing them again.
 
-    It holds none of them alive. It may see a change where there is none.
+    Each must have a state. It holds none of them alive.
     """
 
-    def __init__(self, tensors: list[torch.Tensor]) -> None:
+    def __init__(self, tensors: list[torch.Tensor], compare_content: bool) -> None:
         self._steps = _steps
         # Dynamo's check of type, dispatch keys, dtype, device, requires_grad, sizes and strides.
         self._same_kind = torch._C._dynamo.guards.TensorGuards(
             *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
         ).check
+        self._unread = [state_of(each, compare_content=False) for each in tensors]
+        self.states = list(map(_with_content, self._unread, tensors)) if compare_content else self._unread
+        self._versions = [state.version for state in self.states] if compare_content else None
+        storages = [each.untyped_storage() for each in tensors]
+        self._serials = list(map(_serials.get, storages))
         self._known = [
-            (weakref.ref(each), each._version, each.data_ptr(), weakref.ref(each.untyped_storage())) for each in tensors
+            (weakref.ref(each), each._version, each.data_ptr(), weakref.ref(storage), storage.nbytes())
+            for each, storage in zip(tensors, storages, strict=True)
         ]
 
     def holds(self, tensors: list[torch.Tensor]) -> bool:
-        if self._steps != _steps or len(tensors) != len(self._known) or not self._same_kind(*tensors):
+        if len(tensors) != len(self._known) or not self._same_kind(*tensors):
             return False
-        for now, (tensor, version, address, storage) in zip(tensors, self._known):  # noqa: B905
+        for now, (tensor, version, address, storage, _) in zip(tensors, self._known):  # noqa: B905
             if (
                 id(now) != id(tensor())
                 or now._version != version
@@ -98,17 +164,30 @@ class Watch:
                 or now.untyped_storage() is not storage()
             ):
                 return False
+        if (steps := _steps) != self._steps:
+            if self._serials != [_serials.get(each.untyped_storage()) for each in tensors]:
+                return False
+            self._steps = steps
+        return self._versions is None or self._has_same_content(tensors, self._versions)
+
+    def _has_same_content(self, tensors: list[torch.Tensor], versions: list[int | None]) -> bool:
+        for now, known, state, version in zip(tensors, self._known, self._unread, versions):  # noqa: B905
+            if now.untyped_storage().nbytes() != known[-1] or _with_content(state, now).version != version:
+                return False
         return True
 
 
 def _renumber_after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
-    """A fused step leaves versions alone. Raising them here would change which backward passes autograd allows."""
+    """For checks of versions alone, which a fused step leaves as they are.
+
+    Raising them here would change which backward passes autograd allows.
+    """
     global _steps
-    _steps += 1
     for group in optimizer.param_groups:
         for parameter in group["params"]:
             if (parameter.requires_grad or parameter.grad is not None) and _is_dense(parameter):
                 _serials.pop(parameter.untyped_storage(), None)
+    _steps += 1
 
 
 register_optimizer_step_post_hook(_renumber_after_step)

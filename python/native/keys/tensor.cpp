@@ -21,7 +21,7 @@ class TensorState {
       : shape_(std::move(shape)), strides_(std::move(strides)) {
     if (shape_.size() != strides_.size()) throw nb::value_error("shape and strides must have the same length");
     kiln_tensor& tensor = state_.tensor;
-    tensor.data = reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr): it is only compared.
+    tensor.data = reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr): the caller's address.
     tensor.device_type = device.first;
     tensor.device_id = device.second;
     tensor.ndim = static_cast<int32_t>(shape_.size());
@@ -34,12 +34,34 @@ class TensorState {
     state_.storage = storage;
     state_.flags = flags;
   }
-  TensorState(const TensorState&) = delete;
+  TensorState(const TensorState& other) : shape_(other.shape_), strides_(other.strides_), state_(other.state_) {
+    state_.tensor.shape = shape_.data();
+    state_.tensor.strides = strides_.data();
+  }
   TensorState& operator=(const TensorState&) = delete;
 
   const kiln_tensor_state& get() const { return state_; }
 
+  std::optional<uint64_t> version() const {
+    return state_.version == KILN_NO_VERSION ? std::nullopt : std::optional(state_.version);
+  }
+
+  TensorState with_content(std::optional<uint64_t> checksum) const {
+    TensorState result(*this);
+    const auto add = [&] { return kiln_tensor_state_add_content(&result.state_, checksum ? &*checksum : nullptr); };
+    check(checksum || is_small() ? add() : Call().without_gil(add));
+    return result;
+  }
+
  private:
+  // Whether reading it takes less time than getting the GIL back may.
+  bool is_small() const {
+    constexpr double kMostElements = 1 << 18;
+    double elements = 1;
+    for (const int64_t size : shape_) elements *= static_cast<double>(size);
+    return elements <= kMostElements;
+  }
+
   std::vector<int64_t> shape_;
   std::vector<int64_t> strides_;
   kiln_tensor_state state_{};
@@ -89,15 +111,20 @@ bool add_state(kiln_key* key, const char* name, nb::handle object) {
 
 void bind_tensor(nb::module_& module) {
   using namespace nb::literals;
-  nb::class_<TensorState>(module, "TensorState",
-                          "What changes when a tensor's content does. A key that holds one never reaches a store.\n\n"
-                          "`device` is DLPack's (type, id), `dtype` its (code, bits), and `strides` count elements. "
-                          "`version` counts writes; with None nothing is cached. `storage` differs between "
-                          "allocations, also at one address. `flags` are whatever else matters.")
+  nb::class_<TensorState>(
+      module, "TensorState",
+      "Where a tensor lies, and how often it was written. A key that holds one never reaches a store.\n\n"
+      "`device` is DLPack's (type, id), `dtype` its (code, bits), and `strides` count elements. "
+      "`version` counts writes; with None nothing is cached. `storage` differs between "
+      "allocations, also at one address. `flags` are whatever else matters.")
       .def(nb::init<uintptr_t, std::pair<int32_t, int32_t>, std::pair<uint8_t, uint8_t>, std::vector<int64_t>,
                     std::vector<int64_t>, std::optional<uint64_t>, uint64_t, uint64_t>(),
            "address"_a, "device"_a, "dtype"_a, "shape"_a, "strides"_a, nb::kw_only(), "version"_a.none(), "storage"_a,
-           "flags"_a = 0);
+           "flags"_a = 0)
+      .def_prop_ro("version", &TensorState::version)
+      .def("with_content", &TensorState::with_content, "checksum"_a = nb::none(),
+           "A copy whose version changes with any write. It reads a tensor in host memory, so the address must be "
+           "valid. For another device pass a 64-bit `checksum` of the content; without one the version is None.");
   nb::class_<Fingerprint>(module, "Fingerprint", "A list of TensorState at one moment. False if the list was empty.")
       .def(nb::init<const nb::list&>(), "states"_a.lock())
       .def("matches", &Fingerprint::matches, "states"_a.lock(), "Whether these are the same states, in the same order.")

@@ -2,11 +2,12 @@ import copy
 import pickle
 import weakref
 
+import numpy as np
 import pytest
 import torch
 
 from kilncache import Cache, Fingerprint, TensorState
-from kilncache.torch import ParameterFingerprint, state_of
+from kilncache.torch import ParameterFingerprint, _state, state_of
 
 
 def test_it_matches_the_same_tensors_in_order_until_one_is_written():
@@ -41,7 +42,7 @@ def test_no_other_view_matches():
 def test_a_fused_step_changes_only_the_tensors_that_it_trains():
     trained, frozen = torch.ones(2, requires_grad=True), torch.ones(2)
     trained.sum().backward()
-    taken = ParameterFingerprint([trained]), ParameterFingerprint([frozen])
+    taken = [ParameterFingerprint([each], compare_content=False) for each in (trained, frozen)]
     torch.optim.Adam([trained, frozen], fused=True).step()
     assert not taken[0].matches([trained])
     assert taken[1].matches([frozen])
@@ -77,3 +78,54 @@ def test_bad_states_are_refused():
         TensorState(0, (1, 0), (2, 32), (2, 2), (1,), version=0, storage=1)
     with pytest.raises(TypeError):
         Fingerprint([None])
+
+
+@pytest.mark.parametrize("compare_content", [True, False])
+def test_only_the_content_shows_a_write_that_the_version_does_not_count(compare_content):
+    tensor = torch.ones(600, 600)
+    taken = ParameterFingerprint([tensor], compare_content=compare_content)
+    tensor.numpy()[-1, -1] = 2
+    assert taken.matches([tensor]) != compare_content
+
+
+def test_a_write_between_the_elements_of_a_view_is_no_change():
+    tensor = torch.ones(4, 4)
+    taken = ParameterFingerprint([tensor[:, ::2]])
+    tensor.data[:, 1] = 2
+    assert taken.matches([tensor[:, ::2]])
+    tensor.data[3, 2] = 2
+    assert not taken.matches([tensor[:, ::2]])
+
+
+@pytest.mark.parametrize("size", [0, 16])
+def test_a_tensor_whose_storage_has_shrunk_is_not_read(size):
+    tensor = torch.ones(1 << 22)
+    watch = _state.Watch([tensor], compare_content=True)
+    tensor.untyped_storage().resize_(size)
+    assert not watch.holds([tensor])
+    assert state_of(tensor).version is None
+
+
+def test_a_state_on_another_device_needs_the_hosts_checksum():
+    state = TensorState(64, (2, 0), (2, 32), (2,), (1,), version=0, storage=1)
+    assert state.with_content().version is None
+    assert state.with_content(7).version == state.with_content(7).version != state.with_content(8).version
+
+
+def test_a_state_of_ones_own_reads_its_address_only_when_asked():
+    assert Fingerprint([TensorState(64, (1, 0), (2, 32), (2,), (1,), version=0, storage=1)])
+    array = np.ones(2, np.float32)
+    state = TensorState(array.ctypes.data, (1, 0), (2, 32), (2,), (1,), version=0, storage=1)
+    taken = Fingerprint([state.with_content()])
+    assert taken.matches([state.with_content()])
+    array[1] = 2
+    assert not taken.matches([state.with_content()])
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16, torch.float32, torch.float64, torch.complex64], ids=str)
+def test_the_checksum_for_devices_tells_values_and_their_places_apart(dtype, monkeypatch):
+    monkeypatch.setattr(_state, "_WORDS_AT_ONCE", 4)
+    eye = torch.eye(9).to(dtype)
+    different = [*eye, *(eye * 2), *(eye[1:] + eye[:1]), eye[0] * 0, eye, eye[0, 0], eye[:1, 1]]
+    assert len(set(map(_state.device_checksum, different))) == len(different)
+    assert _state.device_checksum(eye[:, 3]) == _state.device_checksum(eye[3])

@@ -1,4 +1,4 @@
-"""From its second hit on, a module is served without making its key. Each change must still be seen."""
+"""Each change after a hit is seen, also without reading any content."""
 
 import contextlib
 
@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from kilncache.torch import CachedForwardMixin, _forward, forward_cache
+from kilncache.torch import CachedForwardMixin, forward_cache
 
 
 class Model(CachedForwardMixin, nn.Module):
@@ -54,6 +54,7 @@ CHANGES = """
     output.detach().add_(1)
     output.backward()
     forward_cache.clear()
+    stack.callback(torch.use_deterministic_algorithms, False); torch.use_deterministic_algorithms(True)
     stack.enter_context(torch.no_grad())
     stack.enter_context(torch.autocast("cpu"))
     stack.enter_context(torch.device("meta"))
@@ -62,17 +63,25 @@ CHANGES = """
 
 
 @pytest.mark.parametrize("change", [line.strip() for line in CHANGES.strip().splitlines()])
-def test_a_change_after_a_guarded_hit_runs_the_module(change, monkeypatch):
+@pytest.mark.parametrize("compare_content", [True, False])
+def test_a_change_after_a_hit_runs_the_module(change, compare_content):
     model, args, named = Model(), [torch.ones(2), 0.0, [1]], {"a": 1}
+    model.compare_content = compare_content
     output = model(*args, **named)
-    assert model(*args, **named) is output
     hits = forward_cache.stats().hits
-    with monkeypatch.context() as patch:
-        patch.setattr(_forward, "_Call", None)
-        assert model(*args, **named) is output
+    assert model(*args, **named) is output
     assert (model.runs, forward_cache.stats().hits) == (1, hits + 1)
 
     with contextlib.ExitStack() as stack:
         exec(change, globals(), locals())
         model(*args, **named)
     assert model.runs == 2
+
+
+@pytest.mark.parametrize("compare_content", [True, False])
+def test_a_step_on_other_tensors_is_no_change(compare_content):
+    model, x = Model(), torch.ones(2)
+    model.compare_content = compare_content
+    output = model(x)
+    fused_step(Model())
+    assert model(x) is output

@@ -146,15 +146,16 @@ def test_a_miss_is_explained():
         module(x)
     finally:
         forward_cache.on_event(None)
-    assert "args[0].state.version: 0 -> 1" in str(events[0])
+    assert "args[0].state.version: " in str(events[0])
 
 
-def test_verify_mode_finds_a_write_through_data():
+def test_verify_mode_finds_a_write_that_versions_alone_overlook():
     program = """
 import kilncache  # Before torch, which must still find its own libstdc++.
 from kilncache.torch import forward_cache
 from modules import Cached, batch
 module, x = Cached(), batch()
+module.compare_content = False
 module(x).add_(1), module(x), module(x)
 assert forward_cache.stats().verify_mismatches == 0
 x.data.add_(1)
@@ -182,7 +183,7 @@ def test_what_fingerprint_state_returns_is_in_the_key(nested):
     assert module(x).item() == 6
 
 
-def test_state_that_a_key_cannot_hold_makes_each_call_run():
+def test_an_array_that_fingerprint_state_returns_counts_by_its_content():
     module, x = Scaled(), torch.ones(1)
     module.scale = np.ones(1)
     module(x)

@@ -1,0 +1,91 @@
+"""One call of a module, and the modes that it runs in."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch.overrides import _get_current_function_mode_stack
+from torch.utils._device import DeviceContext
+
+from .._state import DEVICE_TYPES, has_state
+from .reach import PLAIN, Uncacheable
+
+#: What the items of `Call.modes` are called when a miss is explained.
+_MODES = ("grad", "default_dtype", "default_device", "autocast", "mkldnn", "compare_content", "num_args", "keywords")
+
+
+class Call(NamedTuple):
+    module: Any
+    run: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def roots(self) -> list[Any]:
+        return [self.module, *self.args, *self.kwargs.values()]
+
+    def modes(self) -> tuple[object, ...]:
+        is_cast = torch._C._is_any_autocast_enabled() or torch.is_autocast_enabled("mps")
+        return (
+            # Each thread's backward pass frees the graph, so threads cannot share one.
+            torch.is_grad_enabled() and threading.get_ident(),
+            torch.get_default_dtype(),
+            _default_device() if torch._C._len_torch_function_stack() else _CPU,
+            is_cast and [torch.is_autocast_enabled(each) and torch.get_autocast_dtype(each) for each in DEVICE_TYPES],
+            torch._C._get_mkldnn_enabled(),
+            self.module.compare_content,
+            len(self.args),
+            tuple(self.kwargs),
+        )
+
+    def key(self, states: list[tuple[torch.Tensor, object]]) -> dict[str, object]:
+        """Tells most calls apart, by fields whose names explain a miss."""
+        given = {f"args[{at}]": value for at, value in enumerate(self.args)} | self.kwargs
+        members = *self.module.named_parameters(), *self.module.named_buffers(), *given.items()
+        names = {id(value): name for name, value in members}
+        return {
+            "modes": dict(zip(_MODES, map(str, self.modes()), strict=True)),
+            "arguments": {name: repr(value) for name, value in given.items() if _is_short(value)},
+            # Two tensors in the same state may be different nodes of the graph, or count their versions apart.
+            "tensors": {
+                names.get(id(tensor), f"tensor {at}"): {"id": id(tensor), "state": state}
+                for at, (tensor, state) in enumerate(states)
+            },
+        }
+
+
+_CPU = torch.device("cpu")
+
+
+def _is_short(value: Any) -> bool:
+    kind = type(value)
+    return abs(value) < 2**64 if kind is int else len(value) < 100 if kind in (str, bytes) else kind in PLAIN | {float}
+
+
+def _default_device() -> torch.device:
+    """`set_default_device` and `with torch.device` are function modes. What any other mode does is unknown."""
+    if any(type(mode) is not DeviceContext for mode in _get_current_function_mode_stack()):
+        raise Uncacheable
+    try:
+        probe = torch.empty(0)  # Says which device a plain "cuda" means at this moment.
+    except (AssertionError, RuntimeError):  # There is no such device, which `forward` may never notice.
+        raise Uncacheable from None
+    if not has_state(probe):
+        raise Uncacheable
+    return probe.device
+
+
+class RandomState:
+    """The default generators of the CPU, of the default device and of the devices of some tensors."""
+
+    def __init__(self, tensors: list[torch.Tensor]) -> None:
+        self._devices = {_default_device(), *(tensor.device for tensor in tensors)} - {_CPU}
+        self._states = self._now()
+
+    def _now(self) -> list[torch.Tensor]:
+        return [torch.get_rng_state(), *(torch.get_device_module(each).get_rng_state(each) for each in self._devices)]
+
+    def holds(self) -> bool:
+        return all(map(torch.equal, self._states, self._now()))
