@@ -166,7 +166,7 @@ struct Weights {
 void add_content(bench::Suite& suite, const std::string& workload, const std::shared_ptr<const Weights>& weights) {
   std::vector<kiln::Stamp> stamps;
   for (const kiln_tensor_state& state : weights->states) stamps.push_back(kiln::by_version(state));
-  const auto add = [&](const char* peer, auto is_unchanged) {
+  const auto add = [&](const char* peer, const auto& is_unchanged) {
     const bench::Body body = [peer, is_unchanged](unsigned /*thread*/, std::size_t calls) {
       for (std::size_t call = 0; call < calls; ++call) {
         asm volatile("" ::: "memory");

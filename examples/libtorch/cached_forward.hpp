@@ -43,6 +43,7 @@ inline kiln::Stamp stamp_of(const at::Tensor& tensor) {
 
 inline std::vector<kiln::Stamp> stamps_of(at::TensorList tensors) {
   std::vector<kiln::Stamp> stamps;
+  stamps.reserve(tensors.size());
   for (const at::Tensor& tensor : tensors) {
     stamps.push_back(stamp_of(tensor));
   }
