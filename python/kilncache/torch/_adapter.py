@@ -18,7 +18,7 @@ from .._adapters.libraries import host
 from .._cache.cache import Cache
 from .._cache.store import Location, Store
 from .._native import compat_cpu
-from . import _extensions, _graphs, _kernels, _tuning
+from . import _extensions, _graphs, _kernels, _registry, _traced, _tuning
 
 _TESTED = "2.13, 2.15 and 2.16"
 
@@ -29,9 +29,10 @@ class _Part(NamedTuple):
 
 
 _PARTS = {
+    "torch.library": _Part(_registry.RECORDING_SEAMS, (_registry.record,)),
     "torch._inductor.compile_fx": _Part(
-        _graphs.SEAMS | _kernels.SEAMS | _tuning.SEAMS,
-        (_graphs.install, _kernels.install, _tuning.install),
+        _graphs.SEAMS | _traced.SEAMS | _kernels.SEAMS | _tuning.SEAMS,
+        (_graphs.install, _traced.install, _kernels.install, _tuning.install),
     ),
     "torch.utils.cpp_extension": _Part(_extensions.SEAMS, (_extensions.install,)),
 }

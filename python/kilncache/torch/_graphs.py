@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from .._adapters.adapter import Call, Seam, replace
 from .._adapters.claims import Claim, Entries, assigned
+from ._traced import compilers, is_single_use
 
 SEAMS = {
     "torch._inductor.codecache:GuardedCache.iterate_over_candidates": Seam("cls local remote_cache key", ""),
@@ -27,7 +28,7 @@ SEAMS = {
     "torch._inductor.compile_fx:_compile_fx_inner": Seam("gm"),
     "torch._functorch._aot_autograd.autograd_cache:AOTAutogradCache._write_to_local_cache": Seam("key content", ""),
     "torch._functorch._aot_autograd.autograd_cache:AOTAutogradCache.save": Seam(calls="_write_to_local_cache"),
-    "torch._dynamo.backends.common:aot_module_simplified": Seam("mod args"),
+    "torch._dynamo.backends.common:aot_module_simplified": Seam("mod args fw_compiler bw_compiler partition_fn"),
     "torch._guards:TracingContext.get_traced_code": Seam(),
 }
 # With one of these set, ranks exchange what they decide while they compile.
@@ -131,6 +132,9 @@ class _Level:
         # A hit of AOTAutograd's looks up Inductor's entry outside any compile.
         with self._entries.claim(wait=False) as brief:
             claim, label = self._current.get() or (brief, {})
+            if is_single_use(torchs_key):
+                self._claims[torchs_key] = brief  # It has no key, and so stores nothing.
+                return None
             self._claims[torchs_key] = claim
             key = label | {self._name: torchs_key, "machine": _machine(), "variant": 0}
             found = claim.load(key, load, guard=lambda guard: holds(guard.decode()))
@@ -162,7 +166,9 @@ def install(entries: Entries) -> None:
         inputs = (*call.arguments["args"], *module.parameters())
         # No entry comes of this call, so a peer does better to trace meanwhile, and to wait for the generated code.
         trains = torch.is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in inputs)
-        return autograd.compile(call, _label(module), wait=not trains and not _has_collectives(module))
+        given = (call.arguments[name] for name in ("fw_compiler", "bw_compiler", "partition_fn"))
+        with assigned(compilers, [getattr(each, "compiler_fn", each) for each in given]):
+            return autograd.compile(call, _label(module), wait=not trains and not _has_collectives(module))
 
     # By its name, since it may be just finishing its import.
     replace(importlib.import_module("torch._inductor.compile_fx"), "_compile_fx_inner", generate)
