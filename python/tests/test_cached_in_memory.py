@@ -1,6 +1,8 @@
 """A plain `@cached` follows its code, and takes whatever it cannot follow by identity."""
 
 import contextlib
+import ctypes
+import functools
 import os
 import sqlite3
 import sys
@@ -38,6 +40,7 @@ def module_of(monkeypatch):
         ("d = {'a': 1}\nview = types.MappingProxyType(d)", "view['a']", "d['a'] = 2"),
         ("v = contextvars.ContextVar('v', default=1)", "v.get()", "v.set(2)"),
         ("t = threading.local()\nt.n = 1", "t.n", "t.n = 2"),
+        ("class T(threading.local):\n    n = 1\nt = T()", "t.n", "t.n = 2"),
         ("class A: pass", "len(A.__subclasses__())", "class B(A): pass"),
         ("g = functools.singledispatch(lambda x: 1)", "g(0)", "g.register(int, lambda x: 2)"),
         ("N = 1", "globals()['N']", "N = 2"),
@@ -175,6 +178,30 @@ def test_a_build_depends_on_what_it_hands_to_a_pool_and_not_on_other_threads(tmp
         assert (read(True), read.cache.stats().builds) == ("1", 2)
         own.write_text("2")
         assert read(False) == "2"
+
+
+def test_a_file_that_is_an_argument_counts_unless_the_build_writes_it(tmp_path):
+    @cached
+    def convert(source, target):
+        with open(target, "w") as file:
+            file.write("made")
+        return int(ctypes.CDLL(None).access(source.encode(), os.F_OK))
+
+    source, target = tmp_path / "source", tmp_path / "target"
+    source.write_text("1"), target.write_text("old")
+    results = [convert(str(source), str(target)) for _ in range(2)]
+    source.unlink()
+    assert (*results, convert(str(source), str(target)), convert.cache.stats().builds) == (0, 0, -1, 2)
+
+
+def test_a_build_depends_on_what_an_lru_cache_read_for_an_earlier_one(tmp_path):
+    read = functools.lru_cache(lambda: (tmp_path / "in").read_text())
+    times = cached(lambda n: read() * n)
+    (tmp_path / "in").write_text("a")
+    assert ([times(n) for n in (1, 2, 1, 2)], times.cache.stats().builds) == (["a", "aa"] * 2, 2)
+    (tmp_path / "in").write_text("b")
+    read.cache_clear()
+    assert times(2) == "bb"
 
 
 def test_a_store_written_in_python_is_no_dependency_of_an_outer_build(tmp_path):

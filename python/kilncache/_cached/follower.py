@@ -106,7 +106,10 @@ class Follower:
 
     def _fields(self, reach: Followed) -> dict[str, object]:
         """In the order of their names, which are keywords, so that no parameter has them."""
-        return {"def": reach.key} | self._own | ({"with": tuple(reach.locals)} if reach.locals else {})
+        # A hit writes a string faster than a map.
+        is_alone = len(reach.fields) == 1 and not reach.setting.is_stored
+        code = "{} {}".format(*next(iter(reach.fields.items()))) if is_alone else reach.key
+        return {"def": code} | self._own | ({"with": tuple(reach.locals)} if reach.locals else {})
 
     def _request(self, reach: Followed, walker: Followed | Arguments) -> Settings:
         checkout = walker.setting.checkout
@@ -145,21 +148,21 @@ class _FollowedCall(Call):
         with part_of(()):
             if follower.store and os.path.isdir(follower.store):
                 recording.exclude(follower.store)
-            for text in filter(os.path.isfile, walker.texts):  # Native code may read it, which raises no event.
-                recording.name(text)
+            for text in walker.texts:
+                recording.give(text)
         has_company = follower.is_async or threading.active_count() > 1
         recall, endings = functools.partial(_is_in_memory, cache, self.key, self.settings), []
         follower.writes.builds.append(None)
         try:
             with recorded_in(recording):
-                for memo in (*reach.memos, *walker.memos):
+                for memo in {*reach.memos, *walker.memos}:
                     endings.append(setting.memos.before_build(memo, recall))
                 if None in endings:
                     recording.doubt = "an lru_cache that it uses may hold what a file used to contain"
                 yield
-            for after_build in filter(None, endings):
-                after_build()
         finally:
+            if any([after_build() for after_build in filter(None, endings)]) and has_company:
+                recording.doubt = "another build filled an lru_cache that it uses, so not all its reads are known"
             try:
                 self._read_again(has_company or threading.active_count() > 1)
             finally:

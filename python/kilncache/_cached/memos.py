@@ -33,6 +33,8 @@ class Memos:
     def __init__(self) -> None:
         # Each one's state after the last build that filled it, and all of those builds.
         self._filled: dict[object, tuple[object, tuple[Recall, ...]]] = {}
+        # The builds that use each now, and whether they have overlapped another.
+        self._running: dict[object, dict[Recall, bool]] = {}
 
     def is_accounted_for(self, memo: Any) -> bool:
         return self._fillers(memo) is not None
@@ -41,15 +43,21 @@ class Memos:
         state, (known, fillers) = state_of(memo), self._filled.get(memo, (None, ()))
         return () if state[1] == 0 else fillers if state == known else None
 
-    def before_build(self, memo: Any, own: Recall) -> Callable[[], None] | None:
-        """Returns what to call after the build, or None if an entry that filled the memo no longer holds."""
-        state, fillers = state_of(memo), self._fillers(memo)
+    def before_build(self, memo: Any, own: Recall) -> Callable[[], bool] | None:
+        """None if an entry that filled the memo no longer holds. Otherwise what to call after the build, which says
+        whether the build may have got an answer that a build beside it had just put there."""
+        state, hits, fillers = state_of(memo), memo.cache_info().hits, self._fillers(memo)
         if fillers and not all(recall() for recall in fillers):
             self._filled.pop(memo, None)
             return None
+        running = self._running.setdefault(memo, {})
+        running[own] = False
+        if len(running) > 1:
+            running.update(dict.fromkeys(list(running), True))
 
-        def after_build() -> None:
+        def after_build() -> bool:
             if fillers is not None and len(fillers) < _MOST_FILLERS and state_of(memo) != state:
                 self._filled[memo] = state_of(memo), (*fillers, own)
+            return running.pop(own, False) and state_of(memo) != state and memo.cache_info().hits != hits
 
         return after_build

@@ -103,8 +103,8 @@ class _Command:
                 self._recording.name(path, is_output=before in _BEFORE_OUTPUTS)
                 if before not in _BEFORE_OUTPUTS and word.endswith(_SOURCES):
                     sources.append(path)
-                elif word.endswith((".sh", ".py")):
-                    self._read_variables(_text_of(path))
+                elif word.endswith((".sh", ".py")) or before == "-c":
+                    self._read_variables(_text_of(path) or word)
         for name in (word for before, word in _with_options(words) if before == "-l"):
             for path in (f"{folder}/lib{name}{suffix}" for folder in libraries for suffix in (".so", ".a")):
                 self._recording.read(path)

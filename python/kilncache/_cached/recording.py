@@ -61,6 +61,7 @@ class Recording:
         self._absent: dict[str, str] = {}
         self._listed: dict[str, str] = {}
         self._named: dict[str, tuple[str, object, bool]] = {}
+        self._given: dict[str, str] = {}
         self._workplaces: set[str] = set()
         self._facts: dict[facts.Fact, object] = {}
         self._variables: dict[str, str | None] = {}
@@ -105,7 +106,7 @@ class Recording:
             self.look_at(folder, "kind")
 
     def name(self, path: str, *, is_output: bool = False) -> None:
-        """Unseen code, such as a program, is given the path. What it then does to the file says what it is."""
+        """A program is given the path. What it then does to the file says what it is."""
         path, whole = self._locate(path)
         if os.path.isdir(path):
             self._workplaces.add(whole)
@@ -115,6 +116,11 @@ class Recording:
             with contextlib.suppress(OSError):  # It cannot be a path.
                 self._named.setdefault(whole, (path, _stamp(path), is_output))
                 self._workplaces.add(os.path.splitext(os.path.basename(path))[0])
+
+    def give(self, path: str) -> None:
+        """The function has it as an argument. Native code may read it, which raises no event."""
+        if os.path.isfile(path):
+            self._given[os.path.abspath(path)] = path
 
     def make(self, path: str) -> None:
         """The build writes or removes what is there. If it has read that before, the library finds the change."""
@@ -132,7 +138,9 @@ class Recording:
         self._excluded = os.path.abspath(store) + "/"
 
     def append_to(self, path: str) -> None:
-        self._named.pop(self._locate(path)[1], None)
+        whole = self._locate(path)[1]
+        self._named.pop(whole, None)
+        self._given.pop(whole, None)
 
     def rename(self, source: str, target: str) -> None:
         self.read(source)
@@ -168,7 +176,7 @@ class Recording:
         return None
 
     def _is_output(self, whole: str, found: os.stat_result) -> bool:
-        """Whether unseen code has written the file. A compiler calls its output after its input, or puts it nearby."""
+        """Whether a program has written the file. A compiler calls its output after its input, or puts it nearby."""
         if whole in self._named:
             return self._named[whole][1] != _stamp(whole)
         places = os.path.splitext(os.path.basename(whole))[0], os.path.dirname(whole)
@@ -221,6 +229,10 @@ class Recording:
             elif now != stamp and (stamp is None or is_output):
                 self.make(path)
             elif not self._is_made(whole) and (stat.S_ISREG(os.stat(whole).st_mode) if now else True):
+                self._read[whole] = path
+                self.build.depends_on_file(path)
+        for whole, path in list(self._given.items()):
+            if not self._is_made(whole) and not self._is_installed(whole):
                 self._read[whole] = path
                 self.build.depends_on_file(path)
         absent = [path for whole, path in self._absent.items() if not self._is_made(whole)]

@@ -299,7 +299,7 @@ class _Post:
                 return
             if self._handlers is None:
                 self._handlers = {}
-                sys.addaudithook(_native.audit_hook(self._handlers))
+                _native.add_audit_hook(self._handlers)
             self._handlers.update(_HANDLERS)
             for place in _SPIES:
                 module, kind, name = place

@@ -35,7 +35,7 @@ READING = frozenset(
 )
 _CONTAINERS = frozenset((tuple, list, dict, set, frozenset, Fields, _native.BuiltKey, *SCALARS))
 _CODE = (type, types.FunctionType, types.ModuleType)
-_NAMESPACES = ("argparse.Namespace", "argparse._AttributeHolder")
+_NAMESPACES = (("argparse", "Namespace"), ("argparse", "_AttributeHolder"))
 # In memory, an object inside so many others counts by its identity alone.
 _DEEPEST = 40
 _MOST_CLASSES = 256
@@ -129,7 +129,7 @@ class _Keying(Content):
         )
 
     def _is_transparent(self, base: type) -> bool:
-        is_namespace = base is types.SimpleNamespace or qualified(base) in _NAMESPACES
+        is_namespace = base is types.SimpleNamespace or (module_of(base), base.__name__) in _NAMESPACES
         return is_namespace or super()._is_transparent(base)
 
     def _is_option(self, name: str, value: object) -> bool:
@@ -259,13 +259,19 @@ class Arguments(_Keying):
         is_tensor = derives(kind, "torch", "Tensor")
         if kind.__eq__ is not object.__eq__ and not is_tensor:
             return super().describe(value, place)
-        version = framework_form(value)["<torch.Tensor>"] if is_tensor else {}  # type: ignore[index]
+        state = value
+        if is_tensor:  # As in a `Cache`'s keys, which refuse one whose changes could not be seen.
+            form: Any = framework_form(value)
+            state = kind, form["<torch.Tensor>"] | {"self": None}, self._beside_tensor(value)
         self._is_inside = True
         try:
-            state = (version | {"self": None}, self._beside_tensor(value)) if is_tensor else value  # type: ignore[operator]
             return self._identity(value) | {"state": digest(super().describe(state, place))}
         finally:
             self._is_inside = False
+
+    def variable(self, holder: object, name: str, value: object, place: str = "") -> object:
+        # `Writes` would keep one alive, since it has no weak references.
+        return super().variable(None if type(holder) is types.SimpleNamespace else holder, name, value, place)
 
     def other(self, value: Any) -> Form:
         known = self._reach.met.get(id(value))

@@ -41,9 +41,8 @@ def _may_be_called(fn: types.FunctionType, mentioned: set[str]) -> bool:
 
 
 def _rule(effects: set[str], is_stored: bool) -> Rule:
-    if "read" not in effects or effects == {"read", "count"}:
-        return "during"
-    if is_stored:  # It may hold what an earlier build has read from a file, and another process would not know.
+    # It may hold what an earlier build has read from a file, and another process would not know.
+    if is_stored and "read" in effects and effects != {"read", "count"}:
         return "never"
     # A setting that a build changes for the calls inside it must tell those from others.
     return "after" if "set" in effects else "during"
@@ -70,7 +69,7 @@ class Writes:
         return shown
 
     def _refer_to(self, holder: object, place: Place) -> object:
-        """So that no other object is taken for it. An argument is never kept alive."""
+        """So that no other object is taken for it."""
         if type(holder) is dict or type(holder) is types.CellType or type(holder) is types.SimpleNamespace:
             return holder
         forget: Callable[[Place, None], object] = self._known.pop

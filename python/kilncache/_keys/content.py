@@ -23,7 +23,6 @@ from .walker import SCALARS, Fields, Form, Unfollowable, Walker, attributes_of, 
 # What is in these now, for this thread. Pickle cannot say.
 _READERS: dict[type, Callable[[Any], object]] = {
     contextvars.ContextVar: lambda variable: _value_of(variable),
-    threading.local: lambda local: dict(vars(local)),
     weakref.WeakValueDictionary: dict,
     weakref.WeakKeyDictionary: dict,
 }
@@ -83,6 +82,8 @@ class Content(Walker):
             return {"mapping": dict(value)}
         if (read := _READERS.get(kind)) is not None:
             return {kind.__name__: self._polled(read, value, 2)}
+        if isinstance(value, threading.local):
+            return {"class": kind, "local": self._polled(lambda each: dict(vars(each)), value, 2)}
         if isinstance(value, property):
             return {"property": (kind, value.fget, value.fset, value.fdel)}
         if isinstance(value, enum.Enum):

@@ -31,7 +31,7 @@ _bearers: dict[str, list[tuple[Callable[[], object], bool]]] = {}
 def look_up(module: object, qualname: str) -> Any:
     """What an imported module has under that name, or None. Runs no descriptor, and imports nothing."""
     found: object = sys.modules.get(module) if isinstance(module, str) else None
-    for name in qualname.split("."):
+    for name in qualname.split(".") if found is not None else ():
         try:
             # A lazy module would load itself for `getattr`.
             found = object.__getattribute__(found, "__dict__")[name]

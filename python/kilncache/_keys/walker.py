@@ -128,6 +128,6 @@ def digest(described: object) -> str:
 
 
 def attributes_of(value: object) -> dict[str, object]:
-    members = (member for base in type(value).__mro__ for member in vars(base).items())
+    members = (member for base in type(value).__mro__[:-1] for member in vars(base).items())
     slots = (name for name, each in members if isinstance(each, types.MemberDescriptorType) and hasattr(value, name))
     return {name: getattr(value, name) for name in slots} | getattr(value, "__dict__", {})

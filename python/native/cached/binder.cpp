@@ -39,8 +39,13 @@ size_t Binder::position_of(nb::handle keyword) const {
 }
 
 nb::object Binder::default_of(nb::handle function, size_t position) const {
+#ifdef Py_LIMITED_API
   const nb::object defaults = nb::getattr(function, position < positional_ ? defaults_ : keyword_defaults_);
-  if (defaults.is_none()) return {};
+#else  // Reading the attribute would raise an audit event.
+  const auto get = position < positional_ ? PyFunction_GetDefaults : PyFunction_GetKwDefaults;
+  const nb::object defaults = nb::borrow(get(function.ptr()));
+#endif
+  if (!defaults.is_valid() || defaults.is_none()) return {};
   if (position >= positional_) return nb::borrow(PyDict_GetItem(defaults.ptr(), names_[position].ptr()));
   const auto last = nb::borrow<nb::tuple>(defaults);
   return position + last.size() < positional_ ? nb::object() : nb::object(last[position + last.size() - positional_]);

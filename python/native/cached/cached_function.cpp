@@ -12,6 +12,8 @@ namespace {
 struct {
   nb::handle parts, last, current, look_up;
 } names;
+// An empty dict, likewise.
+PyObject* no_keywords = nullptr;
 
 nb::handle intern(const char* text) { return own(PyUnicode_InternFromString(text)).release(); }
 
@@ -41,7 +43,7 @@ nb::object probe(nb::handle self, const nb::tuple& args, const nb::dict& kwargs)
 
 PyObject* call(PyObject* self, PyObject* args, PyObject* kwargs) {
   try {
-    const nb::dict keywords = kwargs != nullptr ? nb::borrow<nb::dict>(kwargs) : nb::dict();
+    const auto keywords = nb::borrow<nb::dict>(kwargs != nullptr ? kwargs : no_keywords);
     if (nb::object hit = probe(self, nb::borrow<nb::tuple>(args), keywords)) return hit.release().ptr();
   } catch (nb::python_error& error) {
     error.restore();
@@ -59,6 +61,7 @@ void bind_cached_function(nb::module_& module) {
   nb::class_<Binder>(module, "Binder").def(nb::init<nb::handle>()).def("arguments", &Binder::arguments);
 
   names = {intern("_parts"), intern("last"), intern("current"), intern("_look_up")};
+  no_keywords = nb::dict().release().ptr();
   PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void*>(call)}, {}};
   PyType_Spec spec = {"kilncache._native.CachedFunction", 0, 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
   module.attr("CachedFunction") = own(PyType_FromSpec(&spec));

@@ -14,7 +14,9 @@ bool has_referents(PyObject* object, const Parts& expected) {
   } rest{expected.begin(), expected.end()};
   const visitproc differs = [](PyObject* referent, void* context) {
     auto& left = *static_cast<Rest*>(context);
-    return left.next == left.end || *left.next++ != referent ? 1 : 0;
+    if (left.next == left.end || *left.next != referent) return 1;
+    ++left.next;
+    return 0;
   };
   const auto traverse = reinterpret_cast<traverseproc>(PyType_GetSlot(Py_TYPE(object), Py_tp_traverse));
   return traverse(object, differs, &rest) == 0 && rest.next == rest.end;
