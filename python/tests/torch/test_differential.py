@@ -252,6 +252,7 @@ UNREPEATABLE = """
     return x * np.random.default_rng().random()
     import random as local; return x * local.random()
     return x * (time.time_ns() % 1000003)
+    return x * datetime.datetime.now().timestamp()
     return x * self.advance()
     return x * self.pool.submit(lambda: next(self.counter)).result()
     with open("/dev/urandom", "rb") as file: return x * int.from_bytes(file.read(3), "big")
@@ -274,7 +275,7 @@ INDIRECT = """
     return self.compiled(x, self)
 """
 SMALL = """
-import concurrent.futures, itertools, operator, random, time, weakref
+import concurrent.futures, datetime, itertools, operator, random, time, weakref
 import numpy as np, torch
 
 LOSSES = []

@@ -1,4 +1,4 @@
-"""The sample in docs/tensors.md."""
+"""The samples in docs/tensors.md."""
 
 import torch
 
@@ -14,3 +14,16 @@ def test_the_sample():
     assert model(x) is model(x)  # One forward pass.
     model(x).backward()  # Drops the output, whose graph is now freed.
     assert model(x) is not model(x, recalc=True)
+
+
+class Encoder(CachedForwardMixin, torch.nn.TransformerEncoderLayer):
+    def _fingerprint_state(self):
+        return (torch.backends.mha.get_fastpath_enabled(),)
+
+
+def test_the_sample_of_a_setting_that_the_cache_does_not_follow(monkeypatch):
+    model, x = Encoder(4, 2, 8).eval(), torch.ones(3, 4)
+    before = model(x)
+    assert model(x) is before
+    monkeypatch.setattr(torch.backends.mha, "_is_fastpath_enabled", False)
+    assert model(x) is not before

@@ -14,7 +14,7 @@ from .._state import DEVICE_TYPES, has_state
 from .reach import PLAIN, Uncacheable
 
 #: What the items of `Call.modes` are called when a miss is explained.
-_MODES = ("grad", "default_dtype", "default_device", "autocast", "mkldnn", "compare_content", "num_args", "keywords")
+_MODES = ("grad", "default_dtype", "default_device", "autocast", "backends", "compare_content", "num_args", "keywords")
 
 
 class Call(NamedTuple):
@@ -34,7 +34,7 @@ class Call(NamedTuple):
             torch.get_default_dtype(),
             _default_device() if torch._C._len_torch_function_stack() else _CPU,
             is_cast and [torch.is_autocast_enabled(each) and torch.get_autocast_dtype(each) for each in DEVICE_TYPES],
-            torch._C._get_mkldnn_enabled(),
+            (torch._C._get_mkldnn_enabled(), torch._C._get_cudnn_enabled(), torch._C._get_flash_sdp_enabled()),
             self.module.compare_content,
             len(self.args),
             tuple(self.kwargs),

@@ -72,8 +72,10 @@ class Reach:
                 value = value.__dict__[name]
             if value is _ABSENT:
                 self.facts.append(chain)
-            elif is_read or _receives_tensors(value):
+            elif is_read:
                 queue.append(value)
+            else:
+                _check_only_written(value)
         self.add(queue)
 
     def add(self, queue: list[Any]) -> None:
@@ -124,9 +126,11 @@ class Reach:
         for name in names:
             if name not in but:
                 value = fields.get(name)
-                if type(value) is not list or name in code.reads or name in computed or _receives_tensors(value):
+                if type(value) is not list or name in code.reads or name in computed:
                     self.facts.append(name)
                     self._queue.append(value)
+                else:
+                    _check_only_written(value)
         self.facts.append(None)
 
     def _module(self, module: torch.nn.Module) -> None:
@@ -165,9 +169,9 @@ class Reach:
         self._queue += fn.__defaults__, fn.__kwdefaults__
         if fn.__closure__:
             for _, cell, value, uses in captured_by(fn):
-                self._queue.append(
-                    value if value is not cell and ("read" in uses or _receives_tensors(value)) else None
-                )
+                self._queue.append(value if value is not cell and "read" in uses else None)
+                if "read" not in uses:
+                    _check_only_written(value)
         if fn.__dict__:
             self._attributes(fn.__dict__)
 
@@ -239,10 +243,11 @@ def _is_immutable_or_inert(kind: Any) -> bool:
     return kind in (object, Fingerprint) or issubclass(kind, enum.Enum) or is_inert(kind)
 
 
-def _receives_tensors(value: object) -> bool:
-    """Of something that is only written. A count or a log may fall behind, but a tensor is a result, such as a loss."""
+def _check_only_written(value: object) -> None:
+    """A count or a log may fall behind. A tensor is a result, such as a loss, which each call must deliver."""
     written = value[-1:] if type(value) is list else list(value.values()) if type(value) is dict else value
-    return any(isinstance(leaf, torch.Tensor) for leaf in pytree.tree_leaves(written))
+    if any(isinstance(leaf, torch.Tensor) for leaf in pytree.tree_leaves(written)):
+        raise Uncacheable
 
 
 def _is_fixed(value: Any, kind: Any) -> bool:

@@ -23,7 +23,17 @@ _IGNORED = ("torch.nn.modules.module.", "kilncache.", "logging.", "warnings.")
 _OUT_OF_SIGHT = ("torch._dynamo.", "torch.distributed.", "concurrent.", "multiprocessing.", "queue.", "subprocess.")
 # A function that mentions one of these reads or writes something that `Reach` cannot compare.
 _OUTSIDE = frozenset(
-    ("open", "urandom", "_urandom", "manual_seed", "globals", "_start_new_thread", "_start_joinable_thread")
+    (
+        "open",
+        "urandom",
+        "_urandom",
+        "now",
+        "today",
+        "manual_seed",
+        "globals",
+        "_start_new_thread",
+        "_start_joinable_thread",
+    )
 )
 # Each new function costs two walks. Past both limits, a run only learns the functions, and the next one is kept.
 _MOST_NEW_FUNCTIONS, _MOST_FACTS_REREAD = 8, 1_000_000
