@@ -16,8 +16,6 @@ from typing import Any
 from .._adapters.adapter import Call, Seam, replace
 from .._adapters.claims import Entries, assigned
 from .._adapters.libraries import Places, digest_of, host, install
-from .._adapters.native.commands import Command, UnknownError
-from .._adapters.native.recipe import Recipe
 from .._cache.log import warn
 
 SEAMS = {
@@ -57,6 +55,10 @@ def _run_compiler(entries: Entries, words: list[str], **options: Any) -> None:
     if (name := _followed.get()) is None:
         run()
         return
+    # Few programs get here, and these are slow to import.
+    from .._adapters.native.commands import Command, UnknownError
+    from .._adapters.native.recipe import Recipe
+
     target = words[words.index("-o") + 1]
     try:
         recipe = Recipe([Command(_as_followed(words, {target: name}), os.getcwd())])

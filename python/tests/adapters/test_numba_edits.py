@@ -27,6 +27,16 @@ def test_a_warm_start_gives_the_uncached_result(numba, tmp_path, name):
     numba.check(tmp_path, *CASES[name], seed=len(name), is_stored=name not in UNCACHED)
 
 
+def test_an_ordinary_function_has_only_the_fields_of_the_released_key(numba, tmp_path):
+    spy = """
+from kilncache._adapters.claims import Claim
+Claim.load = lambda claim, key, *_: print("key", *key)
+"""
+    files = WIDE["helpers and globals"][0]
+    done = numba.run(tmp_path / "home", files | {"main.py": spy + files["main.py"]}, tmp_path / "store")
+    assert done.result == ["key function signature code file overloads settings target"] * 2 + ["39"]
+
+
 def test_a_function_is_cached_where_numba_can_write_to_no_folder(numba, tmp_path):
     files = QUICK["a lowering"][0] | {"__pycache__": ""}  # Not even root can make a folder in a file.
     nowhere = {"XDG_CACHE_HOME": "{home}/checkout/__pycache__"}

@@ -198,6 +198,12 @@ def test_a_warm_start_gives_the_uncached_kernel(triton, tmp_path, name):
 PLAIN = program("x + 1", "")
 
 
+def test_a_kernel_that_tritons_key_describes_keeps_that_key(triton, tmp_path):
+    files = program("tl.exp(lib.double(x)).to(tl.float32) + N", HELPERS + "N = tl.constexpr(11)")
+    triton.run(tmp_path / "alone", files), triton.run(tmp_path / "adapted", files, tmp_path / "store")
+    assert os.listdir(tmp_path / "alone/.triton/cache") == os.listdir(tmp_path / "adapted/.triton/cache")
+
+
 def test_each_damaged_file_in_tritons_folder_is_replaced_from_the_store(triton, tmp_path):
     home, store = tmp_path / "home", tmp_path / "store"
     first = triton.run(home, PLAIN, store)
