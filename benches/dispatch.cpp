@@ -6,6 +6,8 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <numeric>
+#include <random>
 #include <stdexcept>
 #include <string>
 #include <unordered_map>
@@ -127,13 +129,36 @@ struct ThroughCpp {
   kiln::Cache<Program> cache;
 };
 
+/// What a C program keeps on each thread.
+struct Scratch {
+  kiln::Key owner;
+  kiln_key* key = owner.handle();
+  std::vector<kiln_tensor> tensors = std::vector<kiln_tensor>(100);
+};
+
 struct ThroughC {
-  static constexpr const char* kName = "C calls";
-  struct PerThread {
-    kiln::Key owner;
-    kiln_key* key = owner.handle();
-    std::vector<kiln_tensor> tensors = std::vector<kiln_tensor>(100);
-  };
+  static constexpr const char* kName = "one C call";
+  using PerThread = Scratch;
+
+  Program run(const Args& args, Scratch& own) {
+    std::transform(args.begin(), args.end(), own.tensors.begin(), [](const Tensor& each) { return each.described(); });
+    kiln_ref ref;
+    kiln_ticket* ticket = nullptr;
+    if (kiln_cache_acquire_with_tensors(cache.handle(), own.key, "args", own.tensors.data(), args.size(), nullptr, &ref,
+                                        &ticket) != KILN_OK)
+      return *kiln::Ticket<Program>(ticket).publish(compile(args));
+    const Program program = *static_cast<const Program*>(ref.value);
+    kiln_ref_release(&ref);
+    return program;
+  }
+
+  kiln::Cache<Program> cache;
+};
+
+/// kiln_key_finish has to make the canonical bytes each time.
+struct ThroughFinish {
+  static constexpr const char* kName = "kiln_key_finish";
+  using PerThread = Scratch;
 
   Program run(const Args& args, PerThread& own) {
     std::transform(args.begin(), args.end(), own.tensors.begin(), [](const Tensor& each) { return each.described(); });
@@ -155,18 +180,62 @@ struct ThroughC {
   kiln::Cache<Program> cache;
 };
 
+struct Workload {
+  std::string name;
+  int tensors;
+  /// Which program each call is for, over and over. Its size is a power of two.
+  std::vector<int> order;
+};
+
+Workload in_turn(int tensors) {
+  std::vector<int> order(16);
+  std::iota(order.begin(), order.end(), 0);
+  return {std::to_string(tensors) + " tensors", tensors, order};
+}
+
+Workload at_random(int programs, int tensors) {
+  std::vector<int> order(1 << 16);
+  std::mt19937 random(programs);
+  std::generate(order.begin(), order.end(), [&] { return static_cast<int>(random() % programs); });
+  return {std::to_string(programs) + " programs", tensors, order};
+}
+
 template <class Peer>
-void add_dispatch(bench::Suite& suite, const std::string& workload, int tensors, unsigned threads) {
+void add_dispatch(bench::Suite& suite, const Workload& workload, unsigned threads) {
   std::vector<Args> calls;
-  for (int batch = 8; batch < 24; ++batch) calls.push_back(args_of(batch, tensors));
-  const bench::Body body = [calls, peer = std::make_shared<Peer>()](unsigned /*thread*/, std::size_t count) {
+  const int last = *std::max_element(workload.order.begin(), workload.order.end());
+  for (int program = 0; program <= last; ++program) calls.push_back(args_of(8 + program, workload.tensors));
+  const auto peer = std::make_shared<Peer>();
+  const bench::Body body = [calls, order = workload.order, peer](unsigned /*thread*/, std::size_t count) {
     typename Peer::PerThread own;
     for (std::size_t call = 0; call < count; ++call) {
-      const Args& args = calls[call % 16];
+      const Args& args = calls[order[call & (order.size() - 1)]];
       if (peer->run(args, own) != compile(args)) throw std::runtime_error("the wrong program was found");
     }
   };
-  suite.cases.push_back({{workload, Peer::kName, threads}, body});
+  suite.cases.push_back({{workload.name, Peer::kName, threads}, body});
+}
+
+/// The limits on our time over a peer's. 0 is none.
+struct Limits {
+  double cpp_over_map = 0, cpp_over_hashes = 0, c_over_map = 0;
+};
+
+void add_workload(bench::Suite& suite, const Workload& workload, unsigned threads, const Limits& limits) {
+  add_dispatch<ThroughCpp>(suite, workload, threads);
+  add_dispatch<ThroughC>(suite, workload, threads);
+  add_dispatch<ThroughFinish>(suite, workload, threads);
+  add_dispatch<WholeKeyMap>(suite, workload, threads);
+  add_dispatch<HashOnlyMap>(suite, workload, threads);
+  const auto compare = [&](const std::string& ours, const std::string& peer, double most) {
+    const std::string label = workload.name + ", " + std::to_string(threads) + "t: " + ours + " / " + peer;
+    const bench::Bound bound = most != 0 ? bench::Bound::kAtMost : bench::Bound::kNone;
+    suite.targets.push_back({label, {workload.name, ours, threads}, {workload.name, peer, threads}, bound, most});
+  };
+  compare(ThroughCpp::kName, WholeKeyMap::kName, limits.cpp_over_map);
+  compare(ThroughCpp::kName, HashOnlyMap::kName, limits.cpp_over_hashes);
+  compare(ThroughC::kName, WholeKeyMap::kName, limits.c_over_map);
+  compare(ThroughFinish::kName, WholeKeyMap::kName, 0);
 }
 
 /// A get of a key that the cache has never seen.
@@ -197,24 +266,13 @@ bench::Cell add_miss(bench::Suite& suite, int tensors, int entries, const std::s
 int main(int argc, char** argv) {
   return bench::run(argc, argv, [](bench::Suite& suite) {
     using bench::Bound;
-    for (const int tensors : {1, 8, 100}) {
-      for (const unsigned threads : {1U, 2U}) {
-        const std::string workload = std::to_string(tensors) + " tensors";
-        add_dispatch<ThroughCpp>(suite, workload, tensors, threads);
-        add_dispatch<ThroughC>(suite, workload, tensors, threads);
-        add_dispatch<WholeKeyMap>(suite, workload, tensors, threads);
-        add_dispatch<HashOnlyMap>(suite, workload, tensors, threads);
-        const auto compare = [&](const std::string& ours, const std::string& peer, unsigned target_threads,
-                                 double most) {
-          const std::string label = workload + ", " + std::to_string(threads) + "t: " + ours + " / " + peer;
-          const Bound bound = tensors > 1 && threads == target_threads ? Bound::kAtMost : Bound::kNone;
-          suite.targets.push_back({label, {workload, ours, threads}, {workload, peer, threads}, bound, most});
-        };
-        compare(ThroughCpp::kName, WholeKeyMap::kName, 1, 1.5);
-        compare(ThroughCpp::kName, HashOnlyMap::kName, 2, 1.25);
-        compare(ThroughC::kName, WholeKeyMap::kName, 1, 2);
-      }
+    add_workload(suite, in_turn(1), 1, {1.2});
+    add_workload(suite, in_turn(1), 2, {});
+    for (const int tensors : {8, 100}) {
+      add_workload(suite, in_turn(tensors), 1, {0.75, 1, 1});
+      add_workload(suite, in_turn(tensors), 2, {0, 1, 1});
     }
+    add_workload(suite, at_random(1000, 8), 1, {1});
     suite.targets.push_back({"explained miss, among 200,000 / among 2,000", add_miss(suite, 1, 200'000, "explained"),
                              add_miss(suite, 1, 2'000, "explained"), Bound::kAtMost, 2});
     add_miss(suite, 100, 1'024, "explained");

@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
+#include <kilncache.hpp>
 #include <optional>
 #include <stdexcept>
 #include <vector>
@@ -72,6 +73,22 @@ Bytes entry_overhead() {
   return {entry.allocated - sizeof(Key), entry.resident - sizeof(Key)};
 }
 
+/// With a key of so many tensors of rank 4, after hits. Only a packed key gives the entry an alias.
+Bytes whole_entry(int tensors, bool is_packed) {
+  constexpr std::int64_t kPrograms = 20'000;
+  kiln::Key key;
+  const Bytes before = in_use();
+  kiln::Cache<int> cache({"", "", KILN_UNLIMITED});
+  for (std::int64_t batch = 0; batch < kPrograms; ++batch) {
+    const std::int64_t shape[] = {batch, 128, 768, 64};
+    const kiln_tensor tensor{nullptr, 2, 0, 4, 2, 32, 1, shape, nullptr, 0};
+    key.reset().add("args", std::vector(tensors, tensor));
+    const kiln::KeyView view = is_packed ? kiln::KeyView(key) : key.view();
+    for (int call = 0; call < 3; ++call) cache.get_or_create(view, [] { return 0; });
+  }
+  return growth_for_each(before, kPrograms);
+}
+
 bool report(const char* label, const Bytes& bytes, double limit) {
   const bool met = std::max(bytes.allocated, bytes.resident) <= limit;
   std::printf("%-48s %10.1f %10.1f   <= %-6g %s\n", label, bytes.allocated, bytes.resident, limit,
@@ -86,7 +103,15 @@ int main() {
     std::printf("%-48s %10s %10s   %s\n", "bytes", "allocated", "resident", "target");
     const bool small = report("an empty cache", empty_cache(), 16 * 1024 - 1);
     const bool lean = report("an entry beyond its key (1M entries, 16 threads)", entry_overhead(), 256);
-    return small && lean ? EXIT_SUCCESS : EXIT_FAILURE;
+    bool is_within_twice = true;
+    for (const int tensors : {1, 8, 100}) {
+      const double alone = whole_entry(tensors, false).allocated;
+      const double with_alias = whole_entry(tensors, true).allocated;
+      is_within_twice &= with_alias <= 2 * alone;
+      std::printf("an entry with a key of %d tensors allocates %.0f, and with its alias %.0f: %.2f times, <= 2\n",
+                  tensors, alone, with_alias, with_alias / alone);
+    }
+    return small && lean && is_within_twice ? EXIT_SUCCESS : EXIT_FAILURE;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "bench_memory: %s\n", error.what());
     return EXIT_FAILURE;

@@ -78,6 +78,10 @@
 // In events and listings only: the key is the `uint64_t` id of a trie's sequence.
 #define KILN_KEY_FUSION 5u
 
+// The key is fields in the packed form of docs/format.md, which is the quickest to write. It finds the same entry as
+// the key that `kiln_key_finish` gives for those fields.
+#define KILN_KEY_PACKED 7u
+
 // Ignore what is cached or in flight. The new value replaces it.
 #define KILN_REQUEST_REFRESH 1u
 
@@ -910,7 +914,7 @@ kiln_status kiln_key_update_digest(struct kiln_key *key, const void *data, size_
 kiln_status kiln_key_end(struct kiln_key *key);
 
 // Adds `size` bytes of fields that are encoded as docs/format.md says, as if by the calls that would have written them:
-// a map's fields may be in any order, and lists and maps may be left open. Does not block.
+// they may be in the packed form, and lists and maps may be left open. Does not block.
 kiln_status kiln_key_add_encoded(struct kiln_key *key, const void *data, size_t size);
 
 // Gives the `key`, the `key_size` and the request's `key_kind` for a call. The builder owns the bytes, which are valid
@@ -962,6 +966,19 @@ bool kiln_fingerprint_matches(const struct kiln_fingerprint *fingerprint,
 bool kiln_fingerprint_matches_content(const struct kiln_fingerprint *fingerprint,
                                       const struct kiln_tensor_state *states,
                                       size_t count);
+
+// A whole dispatch in one call: `kiln_cache_acquire` for the key that has the fields of `key`, and under `name` the list
+// that `kiln_key_add_tensor_signatures` would add. `key` keeps its fields, and does not get the list, so it serves for the
+// next dispatch as it is. The request has no `key_kind`. Blocks as `kiln_cache_acquire` does.
+KILN_HOT
+kiln_status kiln_cache_acquire_with_tensors(struct kiln_cache *cache,
+                                            struct kiln_key *key,
+                                            const char *name,
+                                            const struct kiln_tensor *tensors,
+                                            size_t count,
+                                            const struct kiln_request *request,
+                                            struct kiln_ref *out,
+                                            struct kiln_ticket **ticket);
 
 // Has `handler` told of each miss, with its reason, and of each mismatch; NULL ends that. Takes `context`: `free_context`,
 // unless NULL, is called once the handler is no longer needed. Does not block.

@@ -8,7 +8,7 @@ CONFIGURE_BENCH = $(CONFIGURE) -B $(BENCH_BUILD) -DKILN_CARGO_PROFILE=release -D
 	-DKILN_BUILD_BENCHES=ON -Wno-unused-cli $(CMAKE_FLAGS)
 BENCH_PYTHON = PYTHONPATH="$(abspath $(BENCH_BUILD))/site:$(HELPERS)" $(VENV)/bin/python
 
-bench: bench-dispatch bench-python-hits bench-hit $(CPP_BENCHES) bench-python bench-remote bench-background bench-pjrt \
+bench: bench-dispatch bench-dispatch-rust bench-executor bench-python-hits bench-hit $(CPP_BENCHES) bench-python bench-remote bench-background bench-pjrt \
 	bench-waiting bench-inductor bench-directory bench-dependencies
 
 bench-hit: tools torch peers
@@ -20,6 +20,14 @@ $(CPP_BENCHES): bench-%: tools
 	$(CONFIGURE_BENCH)
 	$(COMPILE) $(BENCH_BUILD) -j $(JOBS) --target bench_$*
 	$(BENCH_BUILD)/benches/bench_$* $(BENCH_ARGS)
+
+bench-dispatch-rust:
+	cargo bench --locked --no-default-features --bench dispatch
+
+bench-executor: tools xla
+	$(CONFIGURE_BENCH) $(WITH_XLA) -DKILN_BUILD_EXAMPLES=ON
+	$(COMPILE) $(BENCH_BUILD) -j $(JOBS) --target xla_dispatch
+	$(BENCH_BUILD)/examples/xla_executor/xla_dispatch $(DEPS)/xla/xla_cpu_pjrt.so
 
 bench-python: bench-python-hits bench-warm-start
 	$(BENCH_PYTHON) benches/jax_cache.py
@@ -67,5 +75,6 @@ bench-package: tools python-tools jax
 chart:
 	$(PYTHON) benches/chart.py $(BENCH_BUILD)/hits.csv docs/hits.svg
 
+.PHONY: bench-dispatch-rust bench-executor
 .PHONY: bench bench-hit bench-python bench-warm-start bench-python-hits bench-remote bench-waiting bench-inductor
 .PHONY: bench-dependencies bench-directory bench-background bench-pjrt bench-package chart $(CPP_BENCHES)

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use fastrand::Rng;
-use kilncache::{ErrorKind, Field, Key, KeyBuilder, Result, Scalar};
+use kilncache::{Cache, Error, ErrorKind, Field, Key, KeyBuilder, KeyKind, Options, Request, Result, Scalar, Tensor};
 
 type Fields = BTreeMap<&'static [u8], Value>;
 
@@ -231,4 +231,36 @@ fn a_name_given_twice_spoils_the_key_until_a_reset() {
     assert_eq!(builder.add(Some(b"other"), Scalar::None).unwrap_err().to_string(), error);
     builder.reset();
     assert!(builder.finish().is_ok());
+}
+
+#[test]
+fn a_key_with_signatures_is_the_key_of_their_maps_and_shares_its_entry() -> Result<()> {
+    let (cache, request, mut rng) = (Cache::new(Options::default()), Request::default(), Rng::with_seed(3));
+    let (mut builder, mut seen) = (KeyBuilder::default(), HashMap::new());
+    for _ in 0..5000 {
+        let (rank, device) = (rng.usize(..3), rng.i32(0..2));
+        let mut axes = || (0..rank).map(|_| [1, u32::MAX.into(), 1 << 32, -1][rng.usize(..4)]).collect::<Vec<i64>>();
+        let (shape, strides) = (axes(), axes());
+        let list = |items: &[i64]| Value::List(items.iter().map(|&item| Value::Integer(item.into())).collect());
+        let map = Value::Map(Fields::from([
+            (&b"device"[..], Value::String([b"cuda:0", b"cuda:1"][device as usize])),
+            (b"dtype", Value::String(b"float32")),
+            (b"shape", list(&shape)),
+            (b"strides", list(&strides)),
+        ]));
+        let canonical = encode_one(Value::List(vec![map]))?;
+
+        builder.reset();
+        builder.begin_list(Some(b"x"))?;
+        let tensor = Tensor { dtype: (2, 32, 1), device: (2, device), shape: &shape, strides: Some(&strides) };
+        builder.add_tensor_signature(None, &tensor)?;
+        builder.end()?;
+        let key = builder.finish()?;
+        let given = if rng.bool() { key } else { Key::built(&canonical) };
+        assert_eq!(cache.get(given, &request)?.is_some(), seen.insert(canonical.clone(), ()).is_some());
+        assert_eq!(*cache.get_or_create(given, &request, || Ok::<_, Error>(canonical.clone()))?, canonical);
+        assert_eq!((key.kind(), key.bytes(), key), (KeyKind::BUILT, &canonical[..], Key::built(&canonical)));
+    }
+    assert_eq!(cache.stats().entries, seen.len() as u64);
+    Ok(())
 }

@@ -1,4 +1,4 @@
-kiln_test_program(cpp_tests_keys built_keys.cpp host_keys.cpp misuse.cpp modes.cpp owners.cpp property.cpp
+kiln_test_program(cpp_tests_keys built_keys.cpp host_keys.cpp misuse.cpp modes.cpp owners.cpp packed.cpp property.cpp
                   stored_keys.cpp ../stores/host.cpp ../support/fixture.cpp ../support/heap.cpp)
 target_link_libraries(cpp_tests_keys PRIVATE kilncache::kilncache)
 

@@ -1,5 +1,6 @@
 // The header's encoder against the library's builder, which the C calls, Rust and Python use.
 
+#include <algorithm>
 #include <cstdint>
 #include <kilncache.hpp>
 #include <map>
@@ -19,6 +20,9 @@ class Script {
     fill(false, 0);
   }
 
+  /// Adds one field.
+  Script(kiln::Key& key, const char* name, unsigned seed) : key_(key), random_(seed), shared_from_(-1) { add(name, 1); }
+
  private:
   template <class T>
   T pick(std::initializer_list<T> choices) {
@@ -26,13 +30,14 @@ class Script {
   }
 
   std::int64_t integer() {
-    const std::int64_t edge =
-        pick<std::int64_t>({0, 1 << 7, 1 << 14, 1 << 21, 1 << 28, 1LL << 35, INT64_MAX, -128, INT64_MIN + 1});
+    const std::int64_t edge = pick<std::int64_t>(
+        {0, 1 << 7, 1 << 14, 1 << 21, 1 << 28, 1LL << 32, 1LL << 35, INT64_MAX, -128, INT64_MIN + 1});
     return edge - pick({0, 1});
   }
 
   kiln_tensor tensor() {
-    for (std::int64_t& size : axes_) size = integer();
+    const bool is_small = random_() % 2 == 0;
+    for (std::int64_t& size : axes_) size = is_small ? pick<std::int64_t>({0, 1, 128, UINT32_MAX}) : integer();
     return {nullptr,
             pick({0, 1, 2, 13, INT32_MIN}),
             pick({0, 1, 10, INT32_MIN}),
@@ -130,6 +135,35 @@ TEST(keys_share_an_entry_exactly_when_their_canonical_bytes_are_equal_whoever_bu
     }
   }
   CHECK(mistakes > 1000 && seen.size() > 5000 && cache.stats().entries == seen.size());
+}
+
+TEST(that_holds_for_packed_keys_too_in_any_order_of_their_fields) {
+  kiln::Cache<std::string> cache({"", "", KILN_UNLIMITED});
+  std::map<std::string, int> seen;
+  std::mt19937 random(1);
+  std::vector<const char*> names = {"a", "b", "c"};
+  int packed = 0;
+  for (int round = 0; round < 20'000; ++round) {
+    // Few seeds, so that keys recur.
+    const std::mt19937::result_type seeds[] = {random() % 24, random() % 12, random() % 6};
+    kiln::Key key;
+    if (random() % 4 == 0) CHECK(key.handle() != nullptr);
+    std::shuffle(names.begin(), names.end(), random);
+    for (const char* name : names) Script(key, name, static_cast<unsigned>(seeds[*name - 'a'] * 3 + *name));
+    kiln::Key twin;
+    for (const char* name : {"a", "b", "c"}) Script(twin, name, static_cast<unsigned>(seeds[*name - 'a'] * 3 + *name));
+    if (twin.status() != KILN_OK || twin.view().key_kind == KILN_KEY_UNCACHEABLE) continue;
+
+    const std::string canonical = outcome(twin);
+    const kiln::KeyView given = key;
+    packed += static_cast<int>(given.key_kind == KILN_KEY_PACKED);
+    CHECK_EQ(static_cast<bool>(cache.get(given)), seen[canonical]++ > 0);
+    CHECK(*cache.get_or_create(given, [&] { return std::string(canonical); }) == canonical);
+    CHECK(*cache.get(twin.view()) == canonical && *cache.get(given) == canonical);
+  }
+  CHECK(packed > 2000);
+  CHECK(seen.size() > 300);
+  CHECK_EQ(cache.stats().entries, seen.size());
 }
 
 TEST(an_array_of_tensors_is_the_list_of_their_signatures) {

@@ -60,8 +60,8 @@ using IfTuple = decltype(std::tuple_size<T>::value);
 }  // namespace detail
 
 inline namespace KILN_ERROR_MODE {
-// Key has had another layout, whose inline functions the linker must not mix with these.
-inline namespace encoding {
+// Key has had other layouts, whose inline functions the linker must not mix with these.
+inline namespace packing {
 
 /// Builds a key from fields in any order. Its bytes are the same on every machine and in every release.
 ///
@@ -164,12 +164,17 @@ class Key {
     return finish(unused);
   }
 
-  /// Valid until the key changes. A spoiled key throws; with -fno-exceptions it gives a view that every call refuses.
+  /// The canonical bytes, valid until the key changes. A spoiled key throws; with -fno-exceptions it gives a view that
+  /// every call refuses.
   [[nodiscard]] KeyView view() const {
     KeyView key(nullptr, 0);
     return detail::check(finish(key)) == KILN_OK ? key : KeyView(nullptr, 1);
   }
-  operator KeyView() const { return view(); }  // NOLINT(google-explicit-constructor): this is what makes it a key.
+
+  /// As view(), but in the form that is quickest to look up, which depends on the order of the fields.
+  operator KeyView() const {  // NOLINT(google-explicit-constructor): this is what makes it a key.
+    return is_encoded() ? encoded() : view();
+  }
 
   /// For calls of the C API; still owned by this object. From then on each field takes a call into the library.
   [[nodiscard]] kiln_key* handle() const noexcept {
@@ -196,6 +201,15 @@ class Key {
 
   [[nodiscard]] bool is_inline() const noexcept { return state_ && !state_->is_in_library; }
 
+  [[nodiscard]] bool is_encoded() const noexcept {
+    return is_inline() && !state_->has_cut_name && state_->encoder.is_whole();
+  }
+
+  [[nodiscard]] KeyView encoded() const noexcept {
+    const std::string_view bytes = state_->encoder.bytes();
+    return {bytes.data(), bytes.size(), state_->encoder.kind()};
+  }
+
   [[nodiscard]] kiln_key* empty_builder() const noexcept {
     if (kiln_key* made = nullptr; !state_->builder && kiln_key_new(&made) == KILN_OK) state_->builder.reset(made);
     kiln_key_reset(state_->builder.get());
@@ -203,7 +217,7 @@ class Key {
   }
 
   /// The library's builder, with the key so far. Null after a move, which every call refuses.
-  [[nodiscard, gnu::noinline]] kiln_key* library() const noexcept {
+  [[nodiscard, gnu::cold, gnu::noinline]] kiln_key* library() const noexcept {
     if (is_inline()) {
       const std::string_view bytes = state_->encoder.bytes();
       kiln_key_add_encoded(empty_builder(), bytes.data(), bytes.size());
@@ -236,8 +250,8 @@ class Key {
     if (state_ && state_->has_cut_name) {
       return detail::refuse("the name of a field contains a NUL byte");
     }
-    if (is_inline() && state_->encoder.finish()) {
-      key = {state_->encoder.bytes().data(), state_->encoder.bytes().size(), state_->encoder.kind()};
+    if (is_encoded() && state_->encoder.kind() != KILN_KEY_PACKED) {
+      key = encoded();
       return KILN_OK;
     }
     return kiln_key_finish(library(), &key.data, &key.size, &key.key_kind);
@@ -271,7 +285,8 @@ class Key {
   /// Inlined, so that the fields of a tensor that the caller has just described are still in registers.
   [[gnu::always_inline]] void write_signature(const char* name, const kiln_tensor& tensor) {
     if (!(is_inline() && state_->encoder.add_signature(name, tensor))) {
-      kiln_key_add_tensor_signature(library(), name, &tensor);
+      const kiln_tensor copy = tensor;  // So that only this way needs it in memory.
+      kiln_key_add_tensor_signature(library(), name, &copy);
     }
   }
 
@@ -367,7 +382,7 @@ class Key {
   std::unique_ptr<State> state_;
 };
 
-}  // namespace encoding
+}  // namespace packing
 
 /// A key of any kind, for people to read. Control characters are escaped.
 inline std::string to_string(KeyView key) {

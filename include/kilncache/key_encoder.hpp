@@ -1,49 +1,49 @@
-// Writes a built key's bytes, as docs/format.md defines them, without a call into the library.
+// Writes a built key's packed form, as docs/format.md defines it, without a call into the library.
 #pragma once
 
 #include <kilncache.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
-#include <iterator>
 #include <string_view>
 
 #include "standard.hpp"
 
 namespace kiln::detail {
+// KeyEncoder has had another layout, whose inline functions the linker must not mix with these.
+inline namespace packing {
 
-/// A growing array that starts inside its object, and reports a lack of memory without an exception.
-template <class T, std::size_t kInline>
-class Stack {
+/// Bytes that start inside their object, and report a lack of memory without an exception.
+class Buffer {
  public:
-  Stack() noexcept {}  // NOLINT(modernize-use-equals-default): that would zero the array.
-  Stack(const Stack&) = delete;
-  Stack& operator=(const Stack&) = delete;
-  ~Stack() { release(); }
+  Buffer() noexcept {}  // NOLINT(modernize-use-equals-default): that would zero the array.
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+  ~Buffer() { release(); }
 
   [[nodiscard]] bool make_room(std::size_t more) noexcept {
     return more <= static_cast<std::size_t>(limit_ - top) || grow(more);
   }
-  [[nodiscard]] T* begin() const noexcept { return start_; }
+  [[nodiscard]] char* begin() const noexcept { return start_; }
   [[nodiscard]] std::size_t size() const noexcept { return static_cast<std::size_t>(top - start_); }
 
-  T* top = inline_;
+  char* top = inline_;
 
  private:
+  static constexpr std::size_t kInline = 1024;
   /// Half of the library's limit. A larger key is left to the library, which knows the limit exactly.
-  static constexpr std::size_t kMost = (std::size_t{32} << 20U) / sizeof(T);
+  static constexpr std::size_t kMost = std::size_t{32} << 20U;
 
   [[gnu::cold, gnu::noinline]] bool grow(std::size_t more) noexcept {
     if (more > kMost - size()) return false;
     const std::size_t used = size();
     const std::size_t capacity = std::min(kMost, 2 * (used + more));
-    T* const larger = static_cast<T*>(std::malloc(capacity * sizeof(T)));
+    char* const larger = static_cast<char*>(std::malloc(capacity));
     if (larger == nullptr) return false;
-    std::memcpy(larger, start_, used * sizeof(T));
+    std::memcpy(larger, start_, used);
     release();
     start_ = larger;
     top = larger + used;
@@ -55,32 +55,33 @@ class Stack {
     if (start_ != inline_) std::free(start_);
   }
 
-  T* start_ = inline_;
-  T* limit_ = inline_ + kInline;
-  T inline_[kInline];
+  char* start_ = inline_;
+  char* limit_ = inline_ + kInline;
+  char inline_[kInline];
 };
 
 /// Takes only what is plainly valid. A call that returns false has changed nothing, and the caller then gives bytes()
 /// and that call to the library, which makes the same key or says what is wrong.
+///
+/// It sorts nothing, and so misses a name that is given twice. The library finds that when it unpacks the key, which it
+/// has done once for any key that hits.
 class KeyEncoder {
  public:
   static constexpr char kEnd = 0, kNone = 1, kFalse = 2, kTrue = 3, kNatural = 4, kNegative = 5, kFloat = 6;
   static constexpr char kString = 7, kBytes = 8, kDigest = 9, kList = 10, kMap = 11, kState = '\xff';
 
-  KeyEncoder() noexcept {
-    for (Prefix& prefix : prefixes_) prefix.dtype = UINT64_MAX;
-  }
-
   void reset() noexcept {
     bytes_.top = bytes_.begin();
-    fields_.top = fields_.begin();
     depth_ = 0;
-    first_field_ = 0;
+    last_name_ = kNoName;
     kind_ = KILN_KEY_BUILT;
   }
 
   [[nodiscard]] std::string_view bytes() const noexcept { return {bytes_.begin(), bytes_.size()}; }
+  /// KILN_KEY_PACKED, unless the bytes happen to be canonical.
   [[nodiscard]] std::uint32_t kind() const noexcept { return kind_; }
+  /// Whether bytes() is a key, with no list or map left open.
+  [[nodiscard]] bool is_whole() const noexcept { return depth_ == 0; }
 
   /// A tag, and then `content` as it is.
   bool add_fixed(const char* name, char tag, std::string_view content = {}) noexcept {
@@ -107,24 +108,24 @@ class KeyEncoder {
     return add(name, kNumberSize, [&](char* out) { return little_endian(byte(out, kFloat), bits, 8); });
   }
 
+  /// Declines a size or a stride that is negative, or has more than 32 bits.
   [[gnu::always_inline]] bool add_signature(const char* name, const kiln_tensor& tensor) noexcept {
-    // Copies, since a store of a char may alias anything.
-    const std::int64_t* const shape = tensor.shape;
-    const std::int64_t* const strides = tensor.strides;
-    const std::ptrdiff_t rank = tensor.ndim;
-    const std::uint64_t device = device_word(tensor);
-    const std::uint32_t dtype = dtype_word(tensor);
-    if (!is_valid(tensor) || depth_ + 2 > kMostDepth || !begin_value(name, most_for(tensor))) return false;
+    // A copy, since a store of a char may alias anything.
+    const kiln_tensor own = tensor;
+    const auto rank = static_cast<std::uint32_t>(own.ndim);
+    char* out = is_valid(own) ? begin_value(name, 8 * (2 + std::size_t{rank})) : nullptr;
+    if (out == nullptr) return false;
 
-    char* out = prefix(bytes_.top, device, dtype);
-    for (std::ptrdiff_t axis = 0; axis < rank; ++axis) out = integer(out, shape[axis]);
-    out = copy(out, {"\0\x08strides\x0a", 10});
-    if (strides != nullptr) {
-      for (std::ptrdiff_t axis = 0; axis < rank; ++axis) out = integer(out, strides[axis]);
-    } else {
-      for (int axis = 0; axis < rank; ++axis) out = integer(out, stride(tensor, axis));
+    out = little_endian(out, kSignature | rank << 8U | std::uint64_t{dtype_word(own)} << 32U, 8);
+    out = little_endian(out, device_word(own), 8);
+    for (int axis = 0; axis < own.ndim; ++axis) {
+      const auto size = static_cast<std::uint64_t>(own.shape[axis]);
+      const auto step = static_cast<std::uint64_t>(stride(own, axis));
+      if ((size | step) >> 32U != 0) return false;
+      out = little_endian(out, size | step << 32U, 8);
     }
-    bytes_.top = byte(byte(out, kEnd), kEnd);
+    bytes_.top = out;
+    kind_ = KILN_KEY_PACKED;
     return true;
   }
 
@@ -132,8 +133,8 @@ class KeyEncoder {
     const kiln_tensor& tensor = state.tensor;
     if (!is_valid(tensor)) return false;
     return add(name, most_for(tensor), [&](char* out) {
-      const bool is_cacheable = state.version != KILN_NO_VERSION && kind_ != KILN_KEY_UNCACHEABLE;
-      kind_ = is_cacheable ? KILN_KEY_STATE : KILN_KEY_UNCACHEABLE;
+      // Each of these kinds overrules the lower ones.
+      kind_ = std::max(kind_, state.version != KILN_NO_VERSION ? KILN_KEY_STATE : KILN_KEY_UNCACHEABLE);
       out = words<std::uint64_t>(byte(out, kState),
                                  {reinterpret_cast<std::uintptr_t>(tensor.data), device_word(tensor),
                                   static_cast<std::uint32_t>(tensor.ndim) | std::uint64_t{dtype_word(tensor)} << 32U,
@@ -147,92 +148,51 @@ class KeyEncoder {
   /// `tag` is kList or kMap.
   bool begin(const char* name, char tag) noexcept {
     if (depth_ == kMostDepth || !add_fixed(name, tag)) return false;
-    outer_[depth_++] = first_field_;
-    first_field_ = tag == kList ? kInList : static_cast<std::uint32_t>(fields_.size());
+    outer_[depth_++] = last_name_;
+    last_name_ = tag == kList ? kInList : kNoName;
     return true;
   }
 
   bool end() noexcept {
     if (depth_ == 0 || !bytes_.make_room(1)) return false;
-    if (first_field_ != kInList) {
-      if (!sort_fields()) return false;
-      fields_.top = fields_.begin() + first_field_;
-    }
     *bytes_.top++ = kEnd;
-    first_field_ = outer_[--depth_];
+    last_name_ = outer_[--depth_];
     return true;
   }
 
-  /// Makes bytes() the key. More fields may be added afterwards.
-  bool finish() noexcept { return depth_ == 0 && sort_fields(); }
-
  private:
   static constexpr std::size_t kNumberSize = 11;
+  static constexpr std::uint32_t kSignature = 0xfe;
   static constexpr std::uint32_t kMostDepth = 64;
-  static constexpr std::uint32_t kInList = UINT32_MAX;
 
-  /// Where a field of an open map lies.
-  struct Field {
-    std::uint32_t start, name, name_size, size;
+  /// Where a name lies in the bytes. None starts at 0.
+  struct Name {
+    std::uint32_t start, size;
   };
-
-  /// How a device and a dtype were spelled when they were last met.
-  struct Prefix {
-    std::uint64_t device;
-    /// Wider than a dtype, so that UINT64_MAX is none.
-    std::uint64_t dtype;
-    char bytes[48];
-    std::uint8_t size;
-  };
+  static constexpr Name kNoName{0, 0}, kInList{UINT32_MAX, 0};
 
   /// `write(out)` writes at most `most` bytes, and returns their end.
   template <class Write>
   bool add(const char* name, std::size_t most, const Write& write) noexcept {
-    const bool has_begun = begin_value(name, most);
-    if (has_begun) bytes_.top = write(bytes_.top);
-    return has_begun;
+    char* const out = begin_value(name, most);
+    if (out != nullptr) bytes_.top = write(out);
+    return out != nullptr;
   }
 
-  [[gnu::always_inline]] bool begin_value(const char* name, std::size_t most) noexcept {
-    return name == nullptr ? first_field_ == kInList && bytes_.make_room(most) : begin_field(name, most);
-  }
+  /// Writes the name, if there is one, and returns where a value of at most `most` bytes goes. Null if it is declined.
+  [[gnu::always_inline]] char* begin_value(const char* name, std::size_t most) noexcept {
+    if ((name == nullptr) != (last_name_.start == kInList.start)) return nullptr;
+    if (name == nullptr) return bytes_.make_room(most) ? bytes_.top : nullptr;
 
-  bool begin_field(std::string_view name, std::size_t most) noexcept {
-    if (first_field_ == kInList || !bytes_.make_room(kNumberSize + name.size() + most) || !fields_.make_room(1))
-      return false;
-    const auto offset = [&] { return static_cast<std::uint32_t>(bytes_.size()); };
-    const std::uint32_t start = offset();
-    bytes_.top = number(bytes_.top, name.size() + 1);
-    *fields_.top++ = {start, offset(), static_cast<std::uint32_t>(name.size()), 0};
-    bytes_.top = copy(bytes_.top, name);
-    return true;
-  }
-
-  [[nodiscard]] std::string_view name_of(const Field& field) const noexcept {
-    return {bytes_.begin() + field.name, field.name_size};
-  }
-
-  /// Orders the fields of the innermost map, which reach to the end of the bytes. False if a name is there twice.
-  bool sort_fields() noexcept {
-    Field* const first = fields_.begin() + first_field_;
-    const auto is_not_before = [&](const Field& a, const Field& b) { return name_of(a) >= name_of(b); };
-    if (std::adjacent_find(first, fields_.top, is_not_before) == fields_.top) return true;
-
-    const std::uint32_t start = first->start;
-    if (!bytes_.make_room(bytes_.size() - start)) return false;
-    for (Field* field = first; field != fields_.top; ++field) {
-      field->size =
-          (field + 1 != fields_.top ? field[1].start : static_cast<std::uint32_t>(bytes_.size())) - field->start;
+    const std::string_view text(name);
+    if (!bytes_.make_room(kNumberSize + text.size() + most)) return nullptr;
+    if (kind_ != KILN_KEY_PACKED && last_name_.start != 0 &&
+        std::string_view(bytes_.begin() + last_name_.start, last_name_.size) >= text) {
+      kind_ = KILN_KEY_PACKED;
     }
-    std::sort(first, fields_.top, [&](const Field& a, const Field& b) { return name_of(a) < name_of(b); });
-    char* sorted = bytes_.top;
-    for (Field* field = first; field != fields_.top; ++field) {
-      const std::uint32_t moved = start + static_cast<std::uint32_t>(sorted - bytes_.top);
-      sorted = copy(sorted, {bytes_.begin() + field->start, field->size});
-      *field = {moved, field->name - field->start + moved, field->name_size, 0};
-    }
-    copy(bytes_.begin() + start, {bytes_.top, bytes_.size() - start});
-    return std::adjacent_find(first, fields_.top, is_not_before) == fields_.top;
+    char* const start = number(bytes_.top, text.size() + 1);
+    last_name_ = {static_cast<std::uint32_t>(start - bytes_.begin()), static_cast<std::uint32_t>(text.size())};
+    return copy(start, text);
   }
 
   // Each of the rest writes at `out`, and returns the end of what it wrote.
@@ -285,58 +245,6 @@ class KeyEncoder {
     return little_endian(out, bits << 8U | 0x80808004U, 5);
   }
 
-  static char* decimal(char* out, std::int32_t value) noexcept {
-    return std::to_chars(out, out + kNumberSize, value).ptr;
-  }
-
-  /// What `write` writes, which is short, after its size.
-  template <class Write>
-  static char* sized(char* out, const Write& write) noexcept {
-    char* const end = write(out + 1);
-    *out = static_cast<char>(end - out - 1);
-    return end;
-  }
-
-  /// A signature up to the first size of its shape.
-  [[gnu::always_inline]] char* prefix(char* out, std::uint64_t device, std::uint32_t dtype) noexcept {
-    Prefix& known = prefixes_[((device >> 24U) + device + dtype) * 0x9E3779B97F4A7C15U >> 60U];
-    if (known.dtype != dtype || known.device != device) return spell_prefix(out, device, dtype, known);
-    const std::size_t size = known.size;
-    std::memcpy(out, known.bytes, sizeof known.bytes);
-    return out + size;
-  }
-
-  [[gnu::cold, gnu::noinline]] static char* spell_prefix(char* start, std::uint64_t device, std::uint32_t dtype,
-                                                         Prefix& kept) noexcept {
-    static constexpr std::string_view kTypes[] = {"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
-    char* out = sized(
-        copy(start,
-             "\x0b\x07"
-             "device\x07"),
-        [&](char* text) {
-          const auto type = static_cast<std::int32_t>(device);
-          text = type == 1 ? copy(text, "cpu") : type == 2 ? copy(text, "cuda") : decimal(copy(text, "device"), type);
-          return decimal(byte(text, ':'), static_cast<std::int32_t>(device >> 32U));
-        });
-    out = sized(copy(out,
-                     "\x06"
-                     "dtype\x07"),
-                [&](char* text) {
-                  const auto code = static_cast<std::uint8_t>(dtype);
-                  const auto lanes = static_cast<std::uint16_t>(dtype >> 16U);
-                  text = code < std::size(kTypes) ? copy(text, kTypes[code])
-                                                  : byte(decimal(copy(text, "code"), code), '_');
-                  text = decimal(text, static_cast<std::uint8_t>(dtype >> 8U));
-                  return lanes == 1 ? text : decimal(byte(text, 'x'), lanes);
-                });
-    out = copy(out, "\x06shape\x0a");
-    if (const auto size = static_cast<std::uint8_t>(out - start); size <= sizeof kept.bytes) {
-      kept = {device, dtype, {}, size};
-      std::memcpy(kept.bytes, start, size);
-    }
-    return out;
-  }
-
   static std::uint64_t device_word(const kiln_tensor& tensor) noexcept {
     return static_cast<std::uint32_t>(tensor.device_type) | std::uint64_t{static_cast<std::uint32_t>(tensor.device_id)}
                                                                 << 32U;
@@ -362,15 +270,14 @@ class KeyEncoder {
     return static_cast<std::int64_t>(compact);
   }
 
-  /// Of the innermost open map, as a position in `fields_`; or kInList.
-  std::uint32_t first_field_ = 0;
+  /// Of the innermost open map; or kInList.
+  Name last_name_ = kNoName;
   std::uint32_t depth_ = 0;
   std::uint32_t kind_ = KILN_KEY_BUILT;
-  /// What `first_field_` was outside each open list or map.
-  std::uint32_t outer_[kMostDepth];
-  Prefix prefixes_[16];
-  Stack<Field, 16> fields_;
-  Stack<char, 1024> bytes_;
+  /// What `last_name_` was outside each open list or map.
+  Name outer_[kMostDepth];
+  Buffer bytes_;
 };
 
+}  // namespace packing
 }  // namespace kiln::detail

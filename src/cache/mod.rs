@@ -10,6 +10,7 @@ mod miss;
 mod mode;
 mod options;
 mod owner;
+mod packed;
 mod prometheus;
 mod report;
 mod resolve;
@@ -42,7 +43,7 @@ use crate::counter::Counter;
 use crate::deadline::{Cancellation, Deadline};
 use crate::error::{Error, Result};
 use crate::intent::Aim;
-use crate::key::{Key, OwnedKey};
+use crate::key::{Key, KeyKind, OwnedKey};
 use crate::log::{self, Level};
 use crate::memory::{Attempt, Budget, Departure, Memory, Reader, Ref, Room, Thread};
 use crate::store::{Store, stores_from_environment};
@@ -120,10 +121,24 @@ impl<V: Value> Cache<V> {
         )
     }
 
+    /// The same for a packed key.
+    #[inline(always)]
+    pub(crate) fn quick_hit_packed(&self, key: Key<'_>) -> Attempt<V> {
+        self.reader.quick_hit_alias(|| self.keys.hasher.hash(key))
+    }
+
+    #[inline]
+    fn hit(&self, key: Key<'_>, request: &Request<'_>) -> Result<Option<Ref<V>>> {
+        match key.kind {
+            KeyKind::PACKED => packed::hit(&self.shared, &self.keys, &self.reader, key, request),
+            _ => self.keys.hit(&self.reader, key, request),
+        }
+    }
+
     /// The value if it is in memory. Waits for no build and no store, and does not count a miss.
     pub fn probe<'k>(&self, key: impl Into<Key<'k>>, request: &Request<'_>) -> Result<Option<Ref<V>>> {
         let key = key.into();
-        let hit = self.keys.hit(&self.reader, key, request)?;
+        let hit = self.hit(key, request)?;
         if hit.is_some() || request.refresh || !self.shared.mode.serves_hits() {
             return Ok(hit);
         }
@@ -158,13 +173,18 @@ impl<V: Value> Cache<V> {
 
     #[inline]
     fn look_up(&self, key: Key<'_>, request: &Request<'_>, aim: Aim) -> Result<Looked<V>> {
-        if let Some(hit) = self.keys.hit(&self.reader, key, request)? {
+        if let Some(hit) = self.hit(key, request)? {
             return Ok(Looked::Hit(hit));
         }
         let (mut scratch, cancellation) = (Scratch::default(), Cancellation::new(request.cancelled));
-        let key = self.keys.resolve(key, request, aim == Aim::Build, &mut scratch)?;
+        let resolved = self.keys.resolve(key, request, aim == Aim::Build, &mut scratch)?;
         let (intent, fit) = (request.intent(aim), Fit::of(request));
-        Lookup { shared: &self.shared, key, intent, fit, deadline: cancellation.deadline() }.run()
+        let looked =
+            Lookup { shared: &self.shared, key: resolved, intent, fit, deadline: cancellation.deadline() }.run()?;
+        if let Looked::Hit(entry) = &looked {
+            packed::add_alias(&self.shared, &self.keys, key, request, entry);
+        }
+        Ok(looked)
     }
 
     /// The value, built by `create` if nobody else has it or is building it. An error of `create` comes back as it is.

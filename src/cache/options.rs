@@ -177,6 +177,12 @@ pub struct Request<'a> {
 }
 
 impl Request<'_> {
+    /// Whether an entry without dependencies is right for it as it is.
+    #[inline]
+    pub(super) fn may_hit_at_once(&self) -> bool {
+        !self.refresh && self.load.is_none()
+    }
+
     pub(super) fn intent(&self, aim: Aim) -> Intent {
         let Self { refresh, memory_only, no_wait, no_peer_wait, detached, timeout, .. } = *self;
         let (has_load, callbacks) = (self.load.is_some(), (self.load.map(from_ref), self.guard.map(from_ref)));

@@ -44,7 +44,7 @@ impl Resolver {
 
     /// Folds the owners into the key. That of a host key is complete but for its number, which its hash leaves out.
     #[inline]
-    fn locate<'a>(
+    pub fn locate<'a>(
         &self,
         mut key: Key<'a>,
         request: &Request<'_>,
@@ -82,7 +82,7 @@ impl Resolver {
     /// The lock-free lookup. `None` only means that the full one is needed.
     #[inline]
     pub fn hit<V>(&self, reader: &Reader<V>, key: Key<'_>, request: &Request<'_>) -> Result<Option<Ref<V>>> {
-        let may_hit = !request.refresh && request.load.is_none();
+        let may_hit = request.may_hit_at_once();
         if is_plain(key, request) && may_hit {
             return Ok(reader.hit(self.hasher.hash(key)));
         }
@@ -122,6 +122,7 @@ impl Resolver {
         may_add: bool,
         scratch: &'a mut Scratch,
     ) -> Result<Hashed<'a>> {
+        let key = key.unpacked()?;
         if is_plain(key, request) {
             Ok(self.hasher.hash(key))
         } else {

@@ -1,8 +1,8 @@
 //! The hit and its release, inlined into their exports. Whatever is not a plain hit jumps to `lookup.rs`.
 //!
-//! Each lookup has a copy of `quick_hit` for a digest without a request, one for a short key and one for any key. The first
-//! two make no call on a hit. If the one that fits fails, the whole lookup follows, errors included. All have one
-//! signature, so that one can jump to another.
+//! Each lookup has a copy of `quick_hit` for a digest without a request, one for a short key, one for a packed key and
+//! one for any other. The first two make no call on a hit. If the one that fits fails, the whole lookup follows, errors
+//! included. All have one signature, so that one can jump to another.
 //!
 //! The crate's `inline(always)` are on the functions that these, a trie's step, a tensor's key and an evicting insertion pass through. Left
 //! to the compiler, a hit takes 1.4 times as long, a step 1.5 times and an insertion 1.1 times.
@@ -15,7 +15,9 @@ use super::cache::kiln_cache;
 use super::cursor::{kiln_cursor, with_record};
 use super::lookup::{acquire, get, get_or_create, kiln_create_fn};
 use super::refs::{NO_REF, kiln_ref};
-use super::request::{Arguments, KILN_KEY_BUILT, KILN_KEY_STATE, KILN_REQUEST_PROBE, MISS_FLAGS, kiln_request};
+use super::request::{
+    Arguments, KILN_KEY_BUILT, KILN_KEY_PACKED, KILN_KEY_STATE, KILN_REQUEST_PROBE, MISS_FLAGS, kiln_request,
+};
 use super::status::{KILN_OK, kiln_status};
 use super::ticket::kiln_ticket;
 use crate::key::{Key, KeyKind, MAX_KEY_SIZE, MOST_COMPARED_INLINE, SHORT_KEYS};
@@ -25,9 +27,22 @@ use crate::sys::cold;
 /// That of the 128-bit hashes by which XLA and TorchXLA name a program.
 const DIGEST_SIZE: usize = 16;
 
+#[inline(always)]
+unsafe fn is_packed(request: *const kiln_request) -> bool {
+    // SAFETY: passed on from the caller. The request's size is checked before the rest of it is read.
+    unsafe {
+        !request.is_null()
+            && (*request).struct_size >= kiln_request::LEAST_SIZE
+            && (*request).key_kind == KILN_KEY_PACKED
+    }
+}
+
 /// The key, if it is plain to see that the arguments are valid and that a hit needs nothing more from them.
 #[inline(always)]
-unsafe fn plain_key<'a>(Arguments { key, key_size, request }: Arguments, harmless_flags: u32) -> Option<Key<'a>> {
+unsafe fn plain_key<'a, const PACKED: bool>(
+    Arguments { key, key_size, request }: Arguments,
+    harmless_flags: u32,
+) -> Option<Key<'a>> {
     // SAFETY: passed on from the caller. The request's size is checked before the rest of it is read.
     unsafe {
         let (mut kind, mut owner) = (KeyKind::RAW, 0);
@@ -38,7 +53,7 @@ unsafe fn plain_key<'a>(Arguments { key, key_size, request }: Arguments, harmles
                 return None;
             }
             let (flags, key_kind, num_owners) = ((*request).flags, (*request).key_kind, (*request).num_owners);
-            if flags & !harmless_flags != 0 || key_kind > KILN_KEY_STATE || num_owners > 1 {
+            if flags & !harmless_flags != 0 || !PACKED && key_kind > KILN_KEY_STATE || num_owners > 1 {
                 return None;
             }
             kind = KeyKind(key_kind);
@@ -53,7 +68,7 @@ unsafe fn plain_key<'a>(Arguments { key, key_size, request }: Arguments, harmles
 
 /// Fills `*out` if the key can be found without a lock. Nothing in it can panic.
 #[inline(always)]
-unsafe fn quick_hit(
+unsafe fn quick_hit<const PACKED: bool>(
     cache: *const kiln_cache,
     arguments: Arguments,
     harmless_flags: u32,
@@ -63,16 +78,17 @@ unsafe fn quick_hit(
     unsafe {
         if !out.is_null()
             && let Some(handle) = cache.as_ref()
-            && let Some(key) = plain_key(arguments, harmless_flags)
+            && let Some(key) = plain_key::<PACKED>(arguments, harmless_flags)
         {
-            return handle.cache.quick_hit(key).map(|hit| out.write(hit.into()));
+            let found = if PACKED { handle.cache.quick_hit_packed(key) } else { handle.cache.quick_hit(key) };
+            return found.map(|hit| out.write(hit.into()));
         }
     }
     Err(None)
 }
 
 /// The body of a lookup: returns `KILN_OK` if `$hit` succeeds, and otherwise what `$whole` returns for the parameters.
-/// `$hit` is tried only if the other arguments are `$valid`.
+/// `$hit` may use the constant `PACKED`, and is tried only if the other arguments are `$valid`.
 macro_rules! by_key_size {
     ($key_size:ident, $request:ident, $out:ident, $valid:expr, $hit:expr, $whole:ident($($name:ident: $type:ty),+)) => {{
         #[cold]
@@ -87,7 +103,7 @@ macro_rules! by_key_size {
             }
         }
         #[inline(always)]
-        unsafe fn attempt($($name: $type),+) -> kiln_status {
+        unsafe fn attempt<const PACKED: bool>($($name: $type),+) -> kiln_status {
             // SAFETY: passed on from the caller.
             unsafe {
                 match if $valid { $hit } else { Err(None) } {
@@ -102,17 +118,30 @@ macro_rules! by_key_size {
             }
         }
         #[inline(never)]
+        unsafe extern "C" fn packed_key($($name: $type),+) -> kiln_status {
+            // SAFETY: passed on from the caller.
+            unsafe { attempt::<true>($($name),+) }
+        }
+        #[inline(never)]
         unsafe extern "C" fn any_key($($name: $type),+) -> kiln_status {
             // SAFETY: passed on from the caller.
-            unsafe { attempt($($name),+) }
+            unsafe { attempt::<false>($($name),+) }
         }
         #[inline(never)]
         unsafe extern "C" fn short_key($($name: $type),+) -> kiln_status {
             // SAFETY: passed on from the caller.
-            unsafe { if SHORT_KEYS.contains(&$key_size) { attempt($($name),+) } else { any_key($($name),+) } }
+            unsafe {
+                if is_packed($request) {
+                    packed_key($($name),+)
+                } else if SHORT_KEYS.contains(&$key_size) {
+                    attempt::<false>($($name),+)
+                } else {
+                    any_key($($name),+)
+                }
+            }
         }
         // SAFETY: the header's contract.
-        unsafe { if $key_size == DIGEST_SIZE && $request.is_null() { attempt($($name),+) } else { short_key($($name),+) } }
+        unsafe { if $key_size == DIGEST_SIZE && $request.is_null() { attempt::<false>($($name),+) } else { short_key($($name),+) } }
     }};
 }
 
@@ -132,7 +161,7 @@ pub unsafe extern "C" fn kiln_cache_get(
         request,
         out,
         true,
-        quick_hit(cache, Arguments { key, key_size, request }, MISS_FLAGS | KILN_REQUEST_PROBE, out),
+        quick_hit::<PACKED>(cache, Arguments { key, key_size, request }, MISS_FLAGS | KILN_REQUEST_PROBE, out),
         get(cache: *mut kiln_cache, key: *const c_void, key_size: usize, request: *const kiln_request, out: *mut kiln_ref)
     )
 }
@@ -155,7 +184,7 @@ pub unsafe extern "C" fn kiln_cache_acquire(
         request,
         out,
         boundary::optional_output(ticket, ptr::null_mut()).is_some(),
-        quick_hit(cache, Arguments { key, key_size, request }, MISS_FLAGS, out),
+        quick_hit::<PACKED>(cache, Arguments { key, key_size, request }, MISS_FLAGS, out),
         acquire(
             cache: *mut kiln_cache, key: *const c_void, key_size: usize, request: *const kiln_request,
             out: *mut kiln_ref, ticket: *mut *mut kiln_ticket
@@ -183,7 +212,7 @@ pub unsafe extern "C" fn kiln_cache_get_or_create(
         request,
         out,
         create.is_some(),
-        quick_hit(cache, Arguments { key, key_size, request }, MISS_FLAGS, out),
+        quick_hit::<PACKED>(cache, Arguments { key, key_size, request }, MISS_FLAGS, out),
         get_or_create(
             cache: *mut kiln_cache, key: *const c_void, key_size: usize, request: *const kiln_request,
             create: kiln_create_fn, context: *mut c_void, out: *mut kiln_ref

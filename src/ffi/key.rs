@@ -13,7 +13,7 @@ use crate::{Key, KeyBuilder, KeyKind, Result, Scalar};
 ///
 /// The calls that add to it copy their arguments, and do not block. `name` is NULL for an item of a list, and only
 /// there. After an error, each call returns that error until `kiln_key_reset`, so checking `kiln_key_finish` is enough.
-pub struct kiln_key(KeyBuilder);
+pub struct kiln_key(pub(super) KeyBuilder);
 
 /// Runs one step of a builder. A bad argument spoils the key as any other error does.
 pub(super) unsafe fn step(
@@ -32,7 +32,7 @@ pub(super) unsafe fn step(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kiln_key_new(out: *mut *mut kiln_key) -> kiln_status {
     // SAFETY: the header's contract.
-    unsafe { boundary::call_for_handle(out, || Ok(kiln_key(KeyBuilder::default()))) }
+    unsafe { boundary::call_for_handle(out, || Ok(kiln_key(KeyBuilder::canonical()))) }
 }
 
 /// Frees a builder. Does not block.
@@ -144,7 +144,7 @@ pub unsafe extern "C" fn kiln_key_end(key: *mut kiln_key) -> kiln_status {
 }
 
 /// Adds `size` bytes of fields that are encoded as docs/format.md says, as if by the calls that would have written them:
-/// a map's fields may be in any order, and lists and maps may be left open. Does not block.
+/// they may be in the packed form, and lists and maps may be left open. Does not block.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kiln_key_add_encoded(key: *mut kiln_key, data: *const c_void, size: usize) -> kiln_status {
     // SAFETY: the header's contract.
@@ -184,7 +184,7 @@ pub unsafe extern "C" fn kiln_key_print(
         call_for_text(out, || match key_kind {
             // No lookup takes this kind, but events and listings give it.
             KILN_KEY_FUSION => Ok(Key::new(KeyKind::FUSION, boundary::bytes(key, key_size, "key")?).to_string()),
-            _ => with_key(key, key_size, key_kind, |key| Ok(key.to_string())),
+            _ => with_key(key, key_size, key_kind, |key| Ok(key.unpacked()?.to_string())),
         })
     }
 }

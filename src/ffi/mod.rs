@@ -49,6 +49,8 @@ mod key;
 
 mod tensor;
 
+mod dispatch;
+
 mod events;
 
 mod report;

@@ -10,6 +10,7 @@ use super::host_key::HostObject;
 use super::owner::kiln_owner;
 use super::status::{KILN_MISS, KILN_OK, call_host, kiln_status};
 use super::value::HostValue;
+use crate::key::Unpacking;
 use crate::{Error, ErrorKind, Key, KeyKind, Load, OwnerId, Request, Result, Verdict};
 
 /// The key is the caller's own bytes.
@@ -24,11 +25,14 @@ pub const KILN_KEY_HOST: u32 = 3u32;
 pub const KILN_KEY_UNCACHEABLE: u32 = 4u32;
 /// In events and listings only: the key is the `uint64_t` id of a trie's sequence.
 pub const KILN_KEY_FUSION: u32 = 5u32;
+/// The key is fields in the packed form of docs/format.md, which is the quickest to write. It finds the same entry as
+/// the key that `kiln_key_finish` gives for those fields.
+pub const KILN_KEY_PACKED: u32 = 7u32;
 
 const _: () = {
     assert!(KILN_KEY_RAW == KeyKind::RAW.0 && KILN_KEY_BUILT == KeyKind::BUILT.0 && KILN_KEY_STATE == KeyKind::STATE.0);
     assert!(KILN_KEY_HOST == KeyKind::HOST.0 && KILN_KEY_UNCACHEABLE == KeyKind::UNCACHEABLE.0);
-    assert!(KILN_KEY_FUSION == KeyKind::FUSION.0);
+    assert!(KILN_KEY_FUSION == KeyKind::FUSION.0 && KILN_KEY_PACKED == KeyKind::PACKED.0);
 };
 
 /// Checks a key, and runs `body` with it.
@@ -42,8 +46,11 @@ pub(super) unsafe fn with_key<R>(
     Key::check_size(size)?;
     // SAFETY: passed on from the caller.
     let object = (kind == KILN_KEY_HOST).then(|| unsafe { HostObject::borrow(key, size) }).transpose()?;
+    let unpacking = Unpacking::default();
     body(match &object {
         Some(object) => Key::host(object),
+        // SAFETY: as above.
+        None if kind == KILN_KEY_PACKED => Key::packed(unsafe { boundary::bytes(key, size, "key") }?, &unpacking),
         // SAFETY: as above.
         None if kind < KILN_KEY_FUSION => Key::new(KeyKind(kind), unsafe { boundary::bytes(key, size, "key") }?),
         None => return Err(Error::invalid(format!("key_kind {kind} is unknown"))),

@@ -44,7 +44,7 @@ const READABLE_DEVICES: [i32; 3] = [1, 3, 11];
 
 impl kiln_tensor {
     #[inline]
-    unsafe fn borrow(&self) -> Option<Tensor<'_>> {
+    pub(super) unsafe fn borrow(&self) -> Option<Tensor<'_>> {
         let rank = self.ndim as u32 as usize;
         // SAFETY: the caller passes NULL or `ndim` elements.
         let axes = |start: *const i64| (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start, rank) });
@@ -58,7 +58,7 @@ impl kiln_tensor {
     }
 
     #[cold]
-    fn flaw(&self) -> Error {
+    pub(super) fn flaw(&self) -> Error {
         Error::invalid(match self.ndim {
             ndim if ndim as u32 as usize > MOST_DIMENSIONS => format!("kiln_tensor.ndim is {ndim}, not from 0 to 1024"),
             ndim => format!("kiln_tensor.shape is NULL, but ndim is {ndim}"),

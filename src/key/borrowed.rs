@@ -32,6 +32,8 @@ impl KeyKind {
     pub const FUSION: Self = Self(5);
     /// That sequence's records, which stand for it in a store.
     pub const RECORDS: Self = Self(6);
+    /// Fields in the form that is quickest to write. It stands for the key of one of the kinds above that it unpacks to.
+    pub(crate) const PACKED: Self = Self(7);
 
     /// The kind that has this number in a stored entry.
     pub(crate) fn stored_as(number: u32) -> Option<Self> {
@@ -49,6 +51,12 @@ pub enum Link<'a> {
     /// Not yet given a number.
     Host(&'a dyn HostKey),
     Anchor(&'a Arc<dyn Anchor>),
+    Packed(&'a dyn Unpack),
+}
+
+/// Makes the canonical form of one packed key when that is first needed, and keeps it.
+pub trait Unpack: Sync {
+    fn unpack(&self, packed: &[u8]) -> Result<Key<'_>>;
 }
 
 /// Set in `Key::owner` when the bytes end with further owners' ids and then their number, each a `u32`.
@@ -115,14 +123,31 @@ impl<'a> Key<'a> {
         Self { link: Link::Host(object), ..Self::new(KeyKind::HOST, &[]) }
     }
 
+    #[inline]
+    pub(crate) fn packed(bytes: &'a [u8], unpack: &'a dyn Unpack) -> Self {
+        Self { link: Link::Packed(unpack), ..Self::new(KeyKind::PACKED, bytes) }
+    }
+
+    /// The key itself, unless it is packed. Only a hit through an alias does without this.
+    #[inline]
+    pub(crate) fn unpacked(self) -> Result<Self> {
+        if let Link::Packed(form) = self.link { form.unpack(self.bytes) } else { Ok(self) }
+    }
+
+    /// A [`KeyBuilder`] gives out no key that cannot be unpacked.
+    #[inline]
+    fn canonical(self) -> Self {
+        self.unpacked().unwrap_or(self)
+    }
+
     /// How it was made.
     pub fn kind(&self) -> KeyKind {
-        self.kind
+        self.canonical().kind
     }
 
     /// Its bytes. A host key has none.
     pub fn bytes(&self) -> &'a [u8] {
-        if self.kind == KeyKind::HOST { &[] } else { self.split().0 }
+        if self.kind == KeyKind::HOST { &[] } else { self.canonical().split().0 }
     }
 
     /// The object of a host key.
@@ -135,7 +160,7 @@ impl<'a> Key<'a> {
 
     /// As a call would give it: without its owners, and a host key by its object.
     pub(crate) fn as_given(self) -> Self {
-        self.host_object().map_or(Self::new(self.kind, self.bytes()), Self::host)
+        self.host_object().map_or(Self::new(self.kind(), self.bytes()), Self::host)
     }
 
     pub(crate) fn anchor(&self) -> Option<&'a Arc<dyn Anchor>> {
@@ -189,7 +214,7 @@ impl<'a> Key<'a> {
 
     /// The fields of a built key.
     pub fn fields(&self) -> Option<Field<'a>> {
-        match self.kind {
+        match self.kind() {
             KeyKind::BUILT => Field::decode(self.bytes()),
             KeyKind::STATE | KeyKind::UNCACHEABLE => Field::decode_local(self.bytes()),
             _ => None,
@@ -218,6 +243,7 @@ impl<'a> Key<'a> {
 /// Does not look into the object of a host key.
 impl PartialEq for Key<'_> {
     fn eq(&self, other: &Self) -> bool {
-        self.shape() == other.shape() && self.bytes == other.bytes
+        let (this, other) = (self.canonical(), other.canonical());
+        this.shape() == other.shape() && this.bytes == other.bytes
     }
 }

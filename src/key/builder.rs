@@ -1,9 +1,14 @@
 //! Making a key from fields.
 
+use std::cell::Cell;
 use std::ops::Range;
+use std::sync::OnceLock;
 
-use super::borrowed::{Key, KeyKind, MAX_KEY_SIZE};
-use super::encoding::{MAX_DEPTH, MOST_FOR_A_NUMBER, Prefixes, Writer, most_for_a_tensor, tag, take_number};
+use super::borrowed::{Key, KeyKind, MAX_KEY_SIZE, Unpack};
+use super::encoding::{
+    MAX_DEPTH, MOST_FOR_A_NUMBER, Prefixes, Writer, most_for_a_tensor, pack_signature, tag, take_number,
+    take_packed_signature,
+};
 use super::tensor::{Tensor, TensorState, Words};
 use crate::error::{Error, Result};
 use crate::text::Escaped;
@@ -52,11 +57,22 @@ pub struct KeyBuilder {
     /// Set by a value that keeps the key out of stores.
     local_kind: Option<KeyKind>,
     error: Option<Error>,
+    /// For a caller that will want the canonical bytes anyway.
+    never_packs: bool,
+    is_packed: bool,
+    unpacking: Unpacking,
 }
 
 impl KeyBuilder {
+    /// One whose keys are never packed.
+    pub(crate) fn canonical() -> Self {
+        Self { never_packs: true, ..Self::default() }
+    }
+
     /// Starts another key.
+    #[inline]
     pub fn reset(&mut self) {
+        self.is_packed = false;
         self.size = 0;
         self.open.clear();
         self.fields.clear();
@@ -160,10 +176,23 @@ impl KeyBuilder {
     /// Adds a tensor's dtype, device, shape and strides, as a map with those names.
     #[inline]
     pub fn add_tensor_signature(&mut self, name: Option<&[u8]>, tensor: &Tensor<'_>) -> Result<()> {
+        let is_plain_item = name.is_none()
+            && matches!(self.open.last(), Some(Open::List))
+            && self.open.len() + 2 <= MAX_DEPTH
+            && self.error.is_none();
+        if is_plain_item && !self.never_packs && self.try_to_pack(tensor) {
+            self.is_packed = true;
+            return Ok(());
+        }
+        self.add_any_signature(name, tensor)
+    }
+
+    fn add_any_signature(&mut self, name: Option<&[u8]>, tensor: &Tensor<'_>) -> Result<()> {
         self.step(|this| {
             this.check_depth(2)?;
             this.value(name, 0, |_| ())?;
-            this.write_signature(tensor)
+            this.is_packed |= !this.never_packs;
+            if this.never_packs { this.write_signature(tensor) } else { this.pack_or_write_signature(tensor) }
         })
     }
 
@@ -183,6 +212,19 @@ impl KeyBuilder {
             Ok(())
         })?;
         self.end()
+    }
+
+    /// Only into the room that there is.
+    #[inline(always)]
+    fn try_to_pack(&mut self, tensor: &Tensor<'_>) -> bool {
+        let room = self.bytes.get_mut(self.size..).unwrap_or_default();
+        pack_signature(room, tensor).map(|size| self.size += size).is_some()
+    }
+
+    #[inline(never)]
+    fn pack_or_write_signature(&mut self, tensor: &Tensor<'_>) -> Result<()> {
+        self.make_room(most_for_a_tensor(tensor))?;
+        if self.try_to_pack(tensor) { self.check_size() } else { self.write_signature(tensor) }
     }
 
     #[inline(always)]
@@ -299,6 +341,10 @@ impl KeyBuilder {
             tag::FLOAT => _ = rest.split_off(..8)?,
             tag::DIGEST => _ = rest.split_off(..blake3::OUT_LEN)?,
             tag::STRING | tag::BYTES => _ = sized(rest, 0)?,
+            tag::SIGNATURE => {
+                *rest = whole;
+                return take_packed_signature(rest, |tensor| self.add_tensor_signature(name, tensor));
+            }
             tag::STATE => {
                 let words = rest.split_off(..size_of::<Words>())?.as_chunks().0;
                 let [_, _, layout, _, version, ..]: Words = std::array::from_fn(|at| u64::from_ne_bytes(words[at]));
@@ -312,12 +358,67 @@ impl KeyBuilder {
     }
 
     /// The key so far. More fields may be added afterwards.
+    #[inline]
     pub fn finish(&mut self) -> Result<Key<'_>> {
-        self.step(|this| match this.open.len() {
-            0 => this.sort_fields(0),
-            _ => Err(Error::invalid("a list, map or digest is still open: end it first")),
+        self.step(|this| this.check_closed().and_then(|()| this.sort_fields(0)))?;
+        if !self.is_packed {
+            return Ok(self.canonical_key());
+        }
+        let key = self.packed_key(self.size);
+        // Unpacking makes it at most six times as large.
+        if key.bytes.len() > MAX_KEY_SIZE / 8 { key.unpacked() } else { Ok(key) }
+    }
+
+    /// The packed key of the fields so far and a list of signatures. The builder does not keep that list, or its error.
+    #[inline(always)]
+    pub(crate) fn finish_with_signatures<'a>(
+        &mut self,
+        name: &[u8],
+        tensors: impl Iterator<Item = Tensor<'a>>,
+    ) -> Result<Key<'_>> {
+        self.error.clone().map_or_else(|| self.check_closed(), Err)?;
+        let before = self.size;
+        let written = self.append_signatures(name, tensors);
+        let size = std::mem::replace(&mut self.size, before);
+        written?;
+        Ok(self.packed_key(size))
+    }
+
+    #[inline(always)]
+    fn append_signatures<'a>(&mut self, name: &[u8], tensors: impl Iterator<Item = Tensor<'a>>) -> Result<()> {
+        self.write(MOST_FOR_A_NUMBER + name.len(), |out| {
+            out.number(name.len() as u64 + 1);
+            out.bytes(name);
+            out.byte(tag::LIST);
         })?;
-        Ok(Key::new(self.local_kind.unwrap_or(KeyKind::BUILT), &self.bytes[..self.size]))
+        for tensor in tensors {
+            if !self.try_to_pack(&tensor) {
+                // A copy, so that the usual way keeps the tensor in registers.
+                self.pack_or_write_signature(&{ tensor })?;
+            }
+        }
+        self.write(1, |out| out.byte(tag::END))
+    }
+
+    #[inline]
+    fn check_closed(&self) -> Result<()> {
+        self.open
+            .is_empty()
+            .then_some(())
+            .ok_or_else(|| Error::invalid("a list, map or digest is still open: end it first"))
+    }
+
+    #[inline]
+    fn canonical_key(&self) -> Key<'_> {
+        Key::new(self.local_kind.unwrap_or(KeyKind::BUILT), &self.bytes[..self.size])
+    }
+
+    #[inline]
+    fn packed_key(&mut self, size: usize) -> Key<'_> {
+        if self.unpacking.0.get().is_some() {
+            self.unpacking = Unpacking::default();
+        }
+        Key::packed(&self.bytes[..size], &self.unpacking)
     }
 
     /// Orders the fields from `first` on, which reach to the end of the bytes.
@@ -344,6 +445,39 @@ impl KeyBuilder {
         }
         bytes[start..].copy_from_slice(scratch);
         Ok(())
+    }
+}
+
+/// Holds the canonical form of one packed key, once that is asked for.
+#[derive(Default)]
+pub struct Unpacking(OnceLock<Borrowed>);
+
+impl Unpack for Unpacking {
+    fn unpack(&self, packed: &[u8]) -> Result<Key<'_>> {
+        let Borrowed(builder) = self.0.get_or_init(|| {
+            let spare = SPARE.try_with(Cell::take).ok().flatten();
+            let mut builder = spare.unwrap_or_else(|| Box::new(KeyBuilder::canonical()));
+            builder.reset();
+            // It keeps its error.
+            _ = builder.add_encoded(packed).and_then(|()| builder.finish());
+            Borrowed(Some(builder))
+        });
+        let builder = builder.as_ref().expect("only dropping takes it");
+        builder.error.clone().map_or_else(|| Ok(builder.canonical_key()), Err)
+    }
+}
+
+thread_local! {
+    /// So that a hit which has to unpack its key allocates nothing either.
+    static SPARE: Cell<Option<Box<KeyBuilder>>> = const { Cell::new(None) };
+}
+
+/// Becomes its thread's spare builder again, unless it has grown large.
+struct Borrowed(Option<Box<KeyBuilder>>);
+
+impl Drop for Borrowed {
+    fn drop(&mut self) {
+        _ = SPARE.try_with(|spare| spare.set(self.0.take().filter(|builder| builder.bytes.len() <= 1 << 20)));
     }
 }
 

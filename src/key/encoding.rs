@@ -8,7 +8,10 @@
 //! number = LEB128, as short as it can be
 //! ```
 //!
-//! `include/kilncache/key_encoder.hpp` writes the same bytes, so none of this ever changes.
+//! A *packed* key has the same grammar, but its fields may be in any order, and a tensor's signature may be in whole
+//! words. `include/kilncache/key_encoder.hpp` writes both forms too, so none of this ever changes.
+
+use smallvec::SmallVec;
 
 use super::tensor::{Tensor, TensorState};
 use crate::sys::cold;
@@ -28,6 +31,8 @@ pub mod tag {
     pub const DIGEST: u8 = 9;
     pub const LIST: u8 = 10;
     pub const MAP: u8 = 11;
+    /// Only in a packed key. It is the first byte of what `pack_signature` writes.
+    pub const SIGNATURE: u8 = 254;
     /// Never stored. The words of a `TensorState` follow, and then the size and the stride of each dimension.
     pub const STATE: u8 = 255;
 }
@@ -38,6 +43,38 @@ pub fn take_number(rest: &mut &[u8]) -> Option<u64> {
     let number = digits.iter().rev().fold(0, |number, digit| number << 7 | u128::from(digit & 0x7f));
     number.try_into().ok().filter(|_| digits.len() == 1 || digits.last() != Some(&0))
 }
+
+/// Writes little-endian words: the tag, the rank and the dtype; the device; and each dimension's size and stride as two
+/// `u32`. Returns their size, unless a number or the whole does not fit.
+#[inline(always)]
+pub fn pack_signature(room: &mut [u8], tensor: &Tensor<'_>) -> Option<usize> {
+    let rank = tensor.shape.len();
+    let (head, axes) = room.as_chunks_mut().0.get_mut(..2 + rank)?.split_at_mut(2);
+    head[0] = (u64::from(tag::SIGNATURE) | (rank as u64) << 8 | u64::from(tensor.dtype_word()) << 32).to_le_bytes();
+    head[1] = tensor.device_word().to_le_bytes();
+    let word = |size: i64, stride: i64| ((size | stride) >> 32 == 0).then(|| (size | stride << 32).to_le_bytes());
+    match tensor.strides {
+        Some(strides) if strides.len() != rank => return None,
+        Some(strides) => (0..rank).try_for_each(|at| word(tensor.shape[at], strides[at]).map(|it| axes[at] = it))?,
+        None => {
+            cold();
+            tensor.axes().zip(axes).try_for_each(|([size, stride], out)| word(size, stride).map(|it| *out = it))?;
+        }
+    }
+    Some(8 * (2 + rank))
+}
+
+/// Takes what [`pack_signature`] wrote from the front of `rest`, and shows it to `visit`.
+pub fn take_packed_signature<R>(rest: &mut &[u8], visit: impl FnOnce(&Tensor<'_>) -> R) -> Option<R> {
+    let mut take = || Some(u64::from_le_bytes(*rest.split_off(..8)?.first_chunk()?));
+    let (head, device) = (take()?, take()?);
+    let axes = (0..head as u32 >> 8).map(|_| take().map(|word| ((word as u32).into(), (word >> 32) as i64)));
+    let (shape, strides): (SmallVec<[i64; 8]>, SmallVec<[i64; 8]>) = axes.collect::<Option<_>>()?;
+    let dtype = ((head >> 32) as u8, (head >> 40) as u8, (head >> 48) as u16);
+    let device = (device as i32, (device >> 32) as i32);
+    Some(visit(&Tensor { dtype, device, shape: &shape, strides: Some(&strides) }))
+}
+
 /// The most that a tag and a number take.
 pub const MOST_FOR_A_NUMBER: usize = 11;
 

@@ -15,7 +15,7 @@ mod tensor;
 
 pub use anchor::Anchor;
 pub use borrowed::{Key, KeyKind, Link, MAX_KEY_SIZE, MORE_OWNERS, Shape};
-pub use builder::{KeyBuilder, Scalar};
+pub use builder::{KeyBuilder, Scalar, Unpacking};
 pub use fields::{Difference, Field, differences};
 pub use fingerprint::Fingerprint;
 pub use hashed::{Hashed, KeyHasher, MOST_COMPARED_INLINE, NumberHasher, OwnedKey, SHORT_KEYS, same_bytes};

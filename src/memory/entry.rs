@@ -6,6 +6,7 @@ use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use smallvec::SmallVec;
@@ -31,6 +32,8 @@ pub struct Entry<V> {
     value: V,
     /// Its index, while it is linked.
     pub(super) position: AtomicPosition,
+    /// Set under the cache's lock, and never cleared.
+    pub(super) has_alias: AtomicBool,
     pub(super) cost_ns: f64,
     shape: Shape,
 }
@@ -92,6 +95,9 @@ pub struct Ref<V> {
     owns: PhantomData<V>,
 }
 
+/// A second key of an entry, which has the same index in a table of its own. Its value holds a count of that entry.
+pub type Alias<V> = Ref<Ref<V>>;
+
 // SAFETY: as for `Arc`: the value is shared, and dropped on whichever thread lets go last.
 unsafe impl<V: Send + Sync> Send for Ref<V> {}
 // SAFETY: as above.
@@ -115,6 +121,7 @@ impl<V> Ref<V> {
         let header = Entry {
             counts: AtomicU32::new(1),
             position: AtomicPosition::nowhere(),
+            has_alias: AtomicBool::new(false),
             weight: AtomicU64::new(weight),
             hash,
             extras: has_extras.then(|| Box::new(Extras { version, anchor, dependencies })),
@@ -197,6 +204,20 @@ impl<V> Ref<V> {
 
     pub(crate) fn dependencies(this: &Self) -> Option<&Dependencies> {
         this.entry().extras.as_ref()?.dependencies.as_deref()
+    }
+
+    pub(crate) fn has_alias(this: &Self) -> bool {
+        this.entry().has_alias.load(Relaxed)
+    }
+
+    /// The entry that an alias stands for. A pin of the alias serves for it too, since the alias holds a count of it.
+    #[inline(always)]
+    pub(super) fn behind(alias: Alias<V>) -> Self {
+        if alias.slot.is_none() {
+            return Self::clone(&alias);
+        }
+        let entry = (*alias).entry;
+        Self { entry, slot: alias.into_parts().1, owns: PhantomData }
     }
 
     /// Whether both hold the very same value.

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use lru::LruCache;
 
-use super::entry::{Ref, Unlinked};
+use super::entry::{Alias, Ref, Unlinked};
 use super::groups::Groups;
 use super::policy::{self, Budget, Policy};
 use super::queue::Queue;
@@ -45,6 +45,7 @@ const REMEMBERED_DEPARTURES: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
 /// No method drops a value: entries that leave are collected for [`Memory::take_unlinked`].
 pub struct Memory<V: Send + Sync + 'static> {
     table: TableWriter<V>,
+    aliases: TableWriter<Ref<V>>,
     usage: UsageWriter,
     queue: Queue,
     policy: Policy,
@@ -60,6 +61,7 @@ impl<V: Send + Sync + 'static> Memory<V> {
     pub fn new(budget: Budget, policy: Policy) -> Self {
         Self {
             table: TableWriter::new(),
+            aliases: TableWriter::new(),
             usage: UsageWriter::default(),
             queue: Queue::default(),
             policy,
@@ -72,7 +74,8 @@ impl<V: Send + Sync + 'static> Memory<V> {
     }
 
     pub fn reader(&self) -> Reader<V> {
-        Reader { table: Arc::clone(self.table.table()), usage: Arc::clone(self.usage.usage()) }
+        let (table, aliases) = (Arc::clone(self.table.table()), Arc::clone(self.aliases.table()));
+        Reader { table, aliases, usage: Arc::clone(self.usage.usage()) }
     }
 
     /// Finds the entry and counts the hit.
@@ -126,6 +129,18 @@ impl<V: Send + Sync + 'static> Memory<V> {
             key.key.owners().for_each(|owner| self.groups.join(owner, index, last_use));
         }
         self.bytes += u128::from(weight);
+    }
+
+    /// Does nothing if its entry has left, or has an alias already. An alias leaves with its entry.
+    pub fn add_alias(&mut self, alias: &Alias<V>) {
+        let entry: &Ref<V> = alias;
+        if let Some(index) = self.index_of(entry)
+            && !entry.entry().has_alias.swap(true, Relaxed)
+        {
+            // Hits through the alias do not mark the entry.
+            self.table.mark_used(entry);
+            self.aliases.link(index, alias);
+        }
     }
 
     /// False if one of the key's owners has gone.
@@ -221,6 +236,7 @@ impl<V: Send + Sync + 'static> Memory<V> {
         }
         self.bytes -= u128::from(Ref::weight(&entry));
         self.evictions += u64::from(matches!(why, Departure::Evicted));
+        self.aliases.unlink(index);
         self.usage.vacate(index, self.table.unlink(index) != Some(false));
     }
 
@@ -271,8 +287,8 @@ impl<V: Send + Sync + 'static> Memory<V> {
     }
 
     /// The entries that have left since the last call. Drop them after the lock.
-    pub fn take_unlinked(&mut self) -> Unlinked<V> {
-        self.table.take_unlinked()
+    pub fn take_unlinked(&mut self) -> (Unlinked<V>, Unlinked<Ref<V>>) {
+        (self.table.take_unlinked(), self.aliases.take_unlinked())
     }
 
     /// Those of all entries or of one owner's, and some that are vacant. Without an owner, roughly the newest come first.

@@ -65,7 +65,7 @@ impl<V: Value> Cursor<V> {
     /// Takes a record, which is raw, built or a host key, and says whether the prefix so far is known. After an error the
     /// cursor is where it was.
     pub fn step<'k>(&mut self, record: impl Into<Key<'k>>) -> Result<bool> {
-        let given = record.into();
+        let given = record.into().unpacked()?;
         let (number, interned) = self.intern(given, true)?;
         let record = if interned.is_some() { Key::new(KeyKind::HOST, &number) } else { given };
         if self.quick_step(record) {
@@ -83,7 +83,7 @@ impl<V: Value> Cursor<V> {
 
     /// What [`Self::step`] would say. The cursor does not move.
     pub fn peek<'k>(&mut self, record: impl Into<Key<'k>>) -> Result<bool> {
-        let given = record.into();
+        let given = record.into().unpacked()?;
         let (number, _interned) = self.intern(given, false)?;
         let record = if given.kind == KeyKind::HOST { Key::new(KeyKind::HOST, &number) } else { given };
         Ok(self.size_ahead(record).is_some() || self.branch(record).is_some())

@@ -88,3 +88,12 @@ def test_the_command_finds_every_entry_sound(stores, name):
     before = entries(stores / name)
     assert kilncache("verify", "--repair", stores / name, secret=SECRETS[name])["sound"] == len(before) > 0
     assert entries(stores / name) == before
+
+
+def test_code_with_its_headers_shares_entries_with_todays_in_one_process(release, tmp_path):
+    build = os.environ.get("CXX", "c++"), "-std=c++17", HERE / "two_headers.cpp"
+    link = f"-L{BUILD / 'lib'}", f"-Wl,-rpath,{BUILD / 'lib'}", "-lkilncache"
+    old, program = tmp_path / "old.so", tmp_path / "program"
+    run(*build, f"-I{unpack(release, tmp_path) / 'include'}", "-DAS_RELEASED", "-shared", "-fPIC", *link, "-o", old)
+    run(*build, f"-I{ROOT / 'include'}", old, *link, "-o", program)
+    run(program)
