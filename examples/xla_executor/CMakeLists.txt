@@ -21,6 +21,9 @@ kiln_strict(xla_executor_core)
 kiln_example(xla_executor main.cpp processes.cpp)
 target_link_libraries(xla_executor PRIVATE xla_executor_core)
 
+kiln_example(xla_dispatch dispatch.cpp)
+target_link_libraries(xla_dispatch PRIVATE xla_executor_core)
+
 set(wrapped_client "${CMAKE_COMMAND}" -E env "KILN_PJRT_PLUGIN=${plugin}" "${kiln_command}" run
     --store "${CMAKE_CURRENT_BINARY_DIR}/store" -- $<TARGET_FILE:pjrt_client> $<TARGET_FILE:kilncache_pjrt>)
 add_custom_target(demo

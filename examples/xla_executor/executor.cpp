@@ -7,6 +7,7 @@
 #include <memory>
 #include <stdexcept>
 #include <string_view>
+#include <utility>
 
 #include "inputs.hpp"
 #include "signature.hpp"
@@ -41,14 +42,19 @@ bool compute_the_same(const pjrt::Client& client, const pjrt::Executable& a, con
 
 }  // namespace
 
-kiln::Key make_key(const std::string& stablehlo, const Tensors& inputs) {
+Program::Program(std::string text) : stablehlo(std::move(text)) {
   kiln::Key key;
-  key.digest("program", stablehlo);
-  // The program spells these out too, but its digest cannot say which of them changed.
-  key.list("args", [&] {
+  const kiln::KeyView digest = key.digest("", stablehlo).view();
+  fingerprint.assign(static_cast<const char*>(digest.data), digest.size);
+}
+
+const kiln::Key& make_key(const Program& program, const Tensors& inputs) {
+  thread_local kiln::Key key;  // Reused, so that a dispatch allocates nothing.
+  key.reset().add("program", kiln::Bytes(program.fingerprint));
+  // The program spells these out too, but its fingerprint cannot say which of them changed.
+  return key.list("args", [&] {
     for (const Tensor& input : inputs) key.map(nullptr, [&] { key.add("type", input.type).add("shape", input.dims); });
   });
-  return key;
 }
 
 kiln::Cache<pjrt::Executable> make_cache(const pjrt::Client& client, const std::optional<std::string>& store) {
@@ -81,12 +87,10 @@ Executor::Executor(const pjrt::Client& client, Caching caching, const std::optio
   });
 }
 
-Tensors Executor::run(const std::string& stablehlo, const Tensors& inputs) {
-  if (caching_ == Caching::kOff) return client_.execute(compile(stablehlo), inputs);
+Tensors Executor::run(const Program& program, const Tensors& inputs) {
+  if (caching_ == Caching::kOff) return client_.execute(compile(program.stablehlo), inputs);
 
-  const kiln::Key key = make_key(stablehlo, inputs);
-  // The ref keeps the executable alive while it runs, even if it is evicted meanwhile.
-  const kiln::Ref<pjrt::Executable> executable = find_or_compile(key, stablehlo);
+  const kiln::Ref<pjrt::Executable> executable = find(program, inputs);
   try {
     return client_.execute(*executable, inputs);
   } catch (const std::runtime_error&) {
@@ -94,20 +98,20 @@ Tensors Executor::run(const std::string& stablehlo, const Tensors& inputs) {
     // Left in the store, it would fail every process from now on.
     cache_.reject(executable);
   }
-  return client_.execute(*find_or_compile(key, stablehlo), inputs);
+  return client_.execute(*find(program, inputs), inputs);
 }
 
-Tensors Executor::run_without_blocking(const std::string& stablehlo, const Tensors& inputs,
+kiln::Ref<pjrt::Executable> Executor::find(const Program& program, const Tensors& inputs) {
+  // Of the threads and processes that miss together, one compiles and the rest wait for it.
+  return cache_.get_or_create(make_key(program, inputs), [&] { return compile(program.stablehlo); });
+}
+
+Tensors Executor::run_without_blocking(const Program& program, const Tensors& inputs,
                                        const std::function<Tensors(const Tensors&)>& eager) {
   // The builder outlives this call, so it has its own copy of the program.
-  const auto build = [this, stablehlo] { return compile(stablehlo); };
-  const kiln::Ref<pjrt::Executable> executable = kiln::try_get_or_create(cache_, make_key(stablehlo, inputs), build);
+  const auto build = [this, stablehlo = program.stablehlo] { return compile(stablehlo); };
+  const kiln::Ref<pjrt::Executable> executable = kiln::try_get_or_create(cache_, make_key(program, inputs), build);
   return executable ? client_.execute(*executable, inputs) : eager(inputs);
-}
-
-kiln::Ref<pjrt::Executable> Executor::find_or_compile(const kiln::Key& key, const std::string& stablehlo) {
-  // Of the threads and processes that miss together, one compiles and the rest wait for it.
-  return cache_.get_or_create(key, [&] { return compile(stablehlo); });
 }
 
 std::map<std::string, std::size_t> Executor::compiles() const {

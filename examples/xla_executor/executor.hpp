@@ -19,8 +19,17 @@ namespace demo {
 
 enum class Caching : std::uint8_t { kOff, kOn };
 
-/// All that tells one executable from another, given that a cache sees one client and one set of options.
-kiln::Key make_key(const std::string& stablehlo, const Tensors& inputs);
+/// A traced program. Its text is digested once, so that a dispatch need not read it.
+struct Program {
+  Program(std::string text);  // NOLINT(google-explicit-constructor): it is only the text, prepared.
+
+  std::string stablehlo;
+  std::string fingerprint;
+};
+
+/// All that tells one executable from another, given that a cache sees one client and one set of options. It is valid
+/// until this thread makes the next.
+const kiln::Key& make_key(const Program& program, const Tensors& inputs);
 
 /// A cache of the client's executables, on the store at that location if there is one. Must not outlive the client.
 kiln::Cache<pjrt::Executable> make_cache(const pjrt::Client& client, const std::optional<std::string>& store);
@@ -30,9 +39,11 @@ class Executor {
  public:
   Executor(const pjrt::Client& client, Caching caching, const std::optional<std::string>& store = {});
 
-  Tensors run(const std::string& stablehlo, const Tensors& inputs);
+  Tensors run(const Program& program, const Tensors& inputs);
+  /// The part of run() that uses the cache. The ref keeps the executable alive, even if it is evicted meanwhile.
+  kiln::Ref<pjrt::Executable> find(const Program& program, const Tensors& inputs);
   /// Never waits for a store or the compiler. Until the executable is there, `eager` computes the result.
-  Tensors run_without_blocking(const std::string& stablehlo, const Tensors& inputs,
+  Tensors run_without_blocking(const Program& program, const Tensors& inputs,
                                const std::function<Tensors(const Tensors&)>& eager);
 
   /// How often each program went to the compiler. Counted apart from the cache, so that it can check the cache.
@@ -42,7 +53,6 @@ class Executor {
   [[nodiscard]] kiln_stats stats() const { return cache_.stats(); }
 
  private:
-  kiln::Ref<pjrt::Executable> find_or_compile(const kiln::Key& key, const std::string& stablehlo);
   pjrt::Executable compile(const std::string& stablehlo);
 
   const pjrt::Client& client_;

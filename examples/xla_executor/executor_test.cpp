@@ -19,7 +19,8 @@ std::string with_another_activation(std::string program) {
 }
 
 /// Asks for the model twice and then for its variant, as a team's CI would under KILN_MODE=verify.
-kiln_stats verify_with(kiln::Key (*key_of)(const std::string&, const Tensors&)) {
+template <class KeyOf>
+kiln_stats verify_with(KeyOf key_of) {
   setenv("KILN_MODE", "verify", 1);
   const pjrt::Client client(PLUGIN);
   kiln::Cache<pjrt::Executable> cache = make_cache(client, {});
@@ -62,7 +63,7 @@ TEST(a_changed_batch_size_is_explained_after_a_restart) {
 }
 
 TEST(verify_mode_catches_a_key_without_the_program) {
-  const kiln_stats stats = verify_with([](const std::string& /*stablehlo*/, const Tensors& inputs) {
+  const kiln_stats stats = verify_with([](const Program& /*program*/, const Tensors& inputs) {
     kiln::Key key;
     key.add("shape", inputs.at(0).dims);
     return key;

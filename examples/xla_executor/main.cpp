@@ -42,7 +42,7 @@ struct Arguments {
 
 struct Job {
   std::string name;
-  std::string stablehlo;
+  Program program;
   Tensors inputs;
   Tensors expected;
 };
@@ -102,8 +102,8 @@ Job model_job(std::size_t batch) {
 Job file_job(const pjrt::Client& client, const std::string& path) try {
   std::ifstream file(path, std::ios::binary);
   if (!file) throw std::runtime_error("cannot open the file");
-  Job job{path, {std::istreambuf_iterator<char>(file), {}}, {}, {}};
-  const pjrt::Executable reference = client.compile(job.stablehlo);
+  Job job{path, std::string(std::istreambuf_iterator<char>(file), {}), {}, {}};
+  const pjrt::Executable reference = client.compile(job.program.stablehlo);
   job.inputs = make_inputs(parameter_shapes(client.optimized_hlo(reference)));
   job.expected = client.execute(reference, job.inputs);
   return job;
@@ -125,7 +125,7 @@ std::vector<Job> make_jobs(const pjrt::Client& client, const std::vector<std::st
 void run_replica(Executor& executor, const std::vector<Job>& jobs, std::size_t steps) {
   for (std::size_t step = 0; step < steps; ++step) {
     for (const Job& job : jobs) {
-      if (!all_close(executor.run(job.stablehlo, job.inputs), job.expected)) {
+      if (!all_close(executor.run(job.program, job.inputs), job.expected)) {
         throw std::runtime_error(job.name + ": the result differs from the reference");
       }
     }
@@ -156,7 +156,7 @@ Counts run_and_report(const std::string& label, Executor& executor, const std::v
               stats.peer_waits, elapsed.count());
 
   Counts counts;
-  for (const Job& job : jobs) counts.push_back(executor.compiles()[job.stablehlo]);
+  for (const Job& job : jobs) counts.push_back(executor.compiles()[job.program.stablehlo]);
   return counts;
 }
 
@@ -221,14 +221,14 @@ void run_without_blocking(const Arguments& arguments) {
     for (; steps == eager_steps; ++steps) {
       if (executor.stats().build_failures > 0) throw std::runtime_error(job.name + ": the compile failed");
       const Clock::time_point before = Clock::now();
-      if (!all_close(executor.run_without_blocking(job.stablehlo, job.inputs, eager), job.expected)) {
+      if (!all_close(executor.run_without_blocking(job.program, job.inputs, eager), job.expected)) {
         throw std::runtime_error(job.name + ": the result differs from the reference");
       }
       longest = std::max<decltype(longest)>(longest, Clock::now() - before);
     }
     const std::chrono::duration<double, std::milli> elapsed = Clock::now() - start;
     std::printf("%-14s %12zu %18.2f %22.1f\n", job.name.c_str(), eager_steps, longest.count(), elapsed.count());
-    compiles.push_back(executor.compiles()[job.stablehlo]);
+    compiles.push_back(executor.compiles()[job.program.stablehlo]);
   }
   std::printf("\nNo step waited for the compiler, and each program was compiled %s.\n",
               expect_one_compile_each({compiles}, arguments));
