@@ -11,6 +11,7 @@ void bind_cache(nanobind::module_& module);
 void bind_cached_function(nanobind::module_& module);
 void bind_directory(nanobind::module_& module);
 void bind_key(nanobind::module_& module);
+void bind_snapshot(nanobind::module_& module);
 void bind_store(nanobind::module_& module);
 void bind_tensor(nanobind::module_& module);
 void bind_weakref_lru_cache(nanobind::module_& module);
@@ -59,6 +60,7 @@ NB_MODULE(_native, module) {
   bind_cache(module);
   bind_cached_function(module);
   bind_audit(module);
+  bind_snapshot(module);
   bind_weakref_lru_cache(module);
   first = module.inc_ref().ptr();
   Py_AtExit([] { first = nullptr; });  // A host may start another interpreter.

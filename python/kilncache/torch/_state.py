@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import itertools
+import operator
 import weakref
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from .. import _native
 from .._native import Fingerprint, TensorState
 
 # DLPack's numbers.
@@ -78,8 +81,9 @@ def device_checksum(tensor: torch.Tensor) -> int:
     return int(total) % 2**64
 
 
-def _with_content(state: TensorState, tensor: torch.Tensor) -> TensorState:
-    return state.with_content(None if tensor.is_cpu or state is _UNKNOWN else device_checksum(tensor))
+def _checksum(tensor: torch.Tensor) -> int | None:
+    """None if the library reads the tensor itself."""
+    return None if tensor.is_cpu else device_checksum(tensor)
 
 
 def state_of(tensor: torch.Tensor, *, compare_content: bool = True) -> TensorState:
@@ -100,7 +104,7 @@ def state_of(tensor: torch.Tensor, *, compare_content: bool = True) -> TensorSta
         storage=_serials.setdefault(tensor.untyped_storage(), _next_serial()),
         flags=tensor.requires_grad | tensor.is_conj() << 1 | tensor.is_neg() << 2,
     )
-    return _with_content(state, tensor) if compare_content else state
+    return state.with_content(_checksum(tensor)) if compare_content else state
 
 
 class ParameterFingerprint:
@@ -129,52 +133,45 @@ class ParameterFingerprint:
 
 
 _steps = 0
+_PLACE = operator.attrgetter("_version"), torch.Tensor.data_ptr, torch.Tensor.untyped_storage
 
 
 class Watch:
     """Tells that `state_of` still gives the same for some tensors, without describing them again.
 
-    Each must have a state. It holds none of them alive.
+    Each must have a state, and be listed once. It holds none of them alive.
     """
 
     def __init__(self, tensors: list[torch.Tensor], compare_content: bool) -> None:
-        self._steps = _steps
+        def describe(value: object) -> tuple[bool, tuple[object, ...]]:
+            if isinstance(value, torch.UntypedStorage):
+                return True, (torch.UntypedStorage.nbytes,) if compare_content else ()
+            return (False, (...,)) if value is tensors else (True, _PLACE)
+
+        self._steps, self._tensors = _steps, list(map(weakref.ref, tensors))
         # Dynamo's check of type, dispatch keys, dtype, device, requires_grad, sizes and strides.
         self._same_kind = torch._C._dynamo.guards.TensorGuards(
             *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
         ).check
-        self._unread = [state_of(each, compare_content=False) for each in tensors]
-        self.states = list(map(_with_content, self._unread, tensors)) if compare_content else self._unread
-        self._versions = [state.version for state in self.states] if compare_content else None
-        storages = [each.untyped_storage() for each in tensors]
-        self._serials = list(map(_serials.get, storages))
-        self._known = [
-            (weakref.ref(each), each._version, each.data_ptr(), weakref.ref(storage), storage.nbytes())
-            for each, storage in zip(tensors, storages, strict=True)
-        ]
+        self._same_place = _native.Snapshot(tensors, describe).holds
+        self.states = self._unread = [state_of(each, compare_content=False) for each in tensors]
+        self._serials = [_serials.get(each.untyped_storage()) for each in tensors]
+        self._versions = None
+        if compare_content:
+            self.states = list(map(TensorState.with_content, self._unread, map(_checksum, tensors)))
+            self._versions = [state.version for state in self.states]
 
-    def holds(self, tensors: list[torch.Tensor]) -> bool:
-        if len(tensors) != len(self._known) or not self._same_kind(*tensors):
+    def holds(self) -> bool:
+        tensors: list[Any] = [each() for each in self._tensors]
+        if not (self._same_kind(*tensors) and self._same_place(tensors)):
             return False
-        for now, (tensor, version, address, storage, _) in zip(tensors, self._known):  # noqa: B905
-            if (
-                id(now) != id(tensor())
-                or now._version != version
-                or now.data_ptr() != address
-                or now.untyped_storage() is not storage()
-            ):
-                return False
         if (steps := _steps) != self._steps:
             if self._serials != [_serials.get(each.untyped_storage()) for each in tensors]:
                 return False
             self._steps = steps
-        return self._versions is None or self._has_same_content(tensors, self._versions)
-
-    def _has_same_content(self, tensors: list[torch.Tensor], versions: list[int | None]) -> bool:
-        for now, known, state, version in zip(tensors, self._known, self._unread, versions):  # noqa: B905
-            if now.untyped_storage().nbytes() != known[-1] or _with_content(state, now).version != version:
-                return False
-        return True
+        return self._versions is None or self._versions == list(
+            map(_native.content_version, self._unread, map(_checksum, tensors))
+        )
 
 
 def _renumber_after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:

@@ -42,18 +42,31 @@ class TensorState {
 
   const kiln_tensor_state& get() const { return state_; }
 
-  std::optional<uint64_t> version() const {
-    return state_.version == KILN_NO_VERSION ? std::nullopt : std::optional(state_.version);
-  }
+  std::optional<uint64_t> version() const { return version_of(state_); }
 
   TensorState with_content(std::optional<uint64_t> checksum) const {
     TensorState result(*this);
-    const auto add = [&] { return kiln_tensor_state_add_content(&result.state_, checksum ? &*checksum : nullptr); };
-    check(checksum || is_small() ? add() : Call().without_gil(add));
+    add_content(result.state_, checksum);
     return result;
   }
 
+  // That of `with_content(checksum)`, without the copy.
+  std::optional<uint64_t> content_version(std::optional<uint64_t> checksum) const {
+    kiln_tensor_state state = state_;
+    add_content(state, checksum);
+    return version_of(state);
+  }
+
  private:
+  static std::optional<uint64_t> version_of(const kiln_tensor_state& state) {
+    return state.version == KILN_NO_VERSION ? std::nullopt : std::optional(state.version);
+  }
+
+  void add_content(kiln_tensor_state& state, std::optional<uint64_t> checksum) const {
+    const auto add = [&] { return kiln_tensor_state_add_content(&state, checksum ? &*checksum : nullptr); };
+    check(checksum || is_small() ? add() : Call().without_gil(add));
+  }
+
   // Whether reading it takes less time than getting the GIL back may.
   bool is_small() const {
     constexpr double kMostElements = 1 << 18;
@@ -129,6 +142,7 @@ void bind_tensor(nb::module_& module) {
       .def(nb::init<const nb::list&>(), "states"_a.lock())
       .def("matches", &Fingerprint::matches, "states"_a.lock(), "Whether these are the same states, in the same order.")
       .def("__bool__", [](const Fingerprint& self) { return !kiln_fingerprint_is_empty(self.handle); });
+  module.def("content_version", &TensorState::content_version, "state"_a, "checksum"_a = nb::none());
   add_key_type(add_state);
 }
 

@@ -1,18 +1,15 @@
 """A cached module and its uncached twin go through the same writes and edits, and must agree after each."""
 
 import random
-import sys
 import threading
-import types
 
 import pytest
 import torch
-from torch import nn
 
 from kilncache.torch import CachedForwardMixin
 
 PROGRAM = """
-import collections, dataclasses, functools, os, random, types
+import collections, dataclasses, enum, functools, os, random, types
 import numpy as np, torch
 from torch import nn
 
@@ -26,7 +23,17 @@ class Config:
     depth: int = 1
     unread: int = 0
 
-class Slotted:
+class Unit(enum.Enum):
+    ONE = 1
+
+class Meta(type):
+    zero = Unit.ONE.zero = 0.0
+
+class Base(metaclass=Meta):
+    __slots__ = ()
+    base = 0.0
+
+class Slotted(Base):
     __slots__ = ("factor",)
     def __init__(self): self.factor = 1.0
 
@@ -59,6 +66,7 @@ class Model(Mixin, nn.Module):
         self.scale, self._hidden, self.unread, self.unread_tensor = 1.0, 1.0, 0, torch.ones(3)
         self.config, self.slotted, self.space = Config(), Slotted(), types.SimpleNamespace(shift=0.0)
         self.terms, self.options, self.tags = [1.0], {"a": [0.0], "b": [1.0]}, {1}
+        self.left, self.right, self.unit = [0], [0], Unit.ONE
         self.apply_weight, self.change_weight = closure()
         self.partial = functools.partial(torch.mul, other=1.0)
         self.runs, self.log, self.stash, self.lock, self.stream = 0, [], None, threading.Lock(), iter(lambda: 0, 1)
@@ -77,6 +85,7 @@ class Model(Mixin, nn.Module):
         for _ in range(self.config.depth):
             y = y.tanh() * self.slotted.factor + self.space.shift
         y = self.partial(self.apply_weight(y)) + sum(self.terms) + len(self.tags) + next(iter(self.options.values()))[0]
+        y = y + (self.left is self.right) + self.unit.zero + Slotted.zero + self.slotted.base
         self.stash = y.detach() + 1
         return {"y": helper(y) * (1 if extra is None else extra.depth), "sum": y.sum()}
 
@@ -133,6 +142,12 @@ EDITS = """
     extra.depth += 1
     model.slotted.factor = r
     model.space.shift = r
+    model.left = [0] if model.left is model.right else model.right
+    Unit.ONE.zero = r
+    Meta.zero = r
+    Slotted.__bases__ = (Meta("Base", (), {"__slots__": (), "base": r}),)
+    model.act.__class__ = type("Other", (type(model.act),), {"forward": lambda self, y, r=r: y * r})
+    model.config.__dict__ = {"depth": model.config.depth % 3 + 1}
     model.terms.append(r)
     model.tags.add(r)
     next(iter(model.options.values()))[0] = r
@@ -234,156 +249,3 @@ def test_twins_agree_through_a_series_of_edits(twins, seed):
         else:
             hits += twins.compare(history, backward=chance.random() < 0.2)
     assert hits > 10
-
-
-# The body of a `forward` whose calls differ, though nothing is done between them.
-UNREPEATABLE = """
-    self.step += 1; return x * self.step
-    self.total += x; return x
-    self.tensor.data.add_(1); return x * self.tensor
-    self.items.append(1); return x * len(self.items)
-    return x * next(self.counter)
-    return x * next(self.generator)
-    return x * torch.rand(1, generator=self.torch_rng)
-    return x * self.python_rng.random()
-    return x * self.numpy_rng.random()
-    return x * random.random()
-    return x * np.random.rand()
-    return x * np.random.default_rng().random()
-    import random as local; return x * local.random()
-    return x * (time.time_ns() % 1000003)
-    return x * datetime.datetime.now().timestamp()
-    return x * self.advance()
-    return x * self.pool.submit(lambda: next(self.counter)).result()
-    with open("/dev/urandom", "rb") as file: return x * int.from_bytes(file.read(3), "big")
-"""
-# The body of a `forward` that reads `self.step` in a way that its bytecode does not spell out.
-INDIRECT = """
-    return x * getattr(self, "st" + self.suffix)
-    return x * getattr(self, f"st{self.suffix}")
-    return x * getattr(self, f"{self.suffix[:0]}step", 0)
-    return x * vars(self)["step"]
-    return x * self.__dict__["step"]
-    return x * self.__dict__.get("st" + self.suffix)
-    return x * operator.attrgetter("step")(self)
-    return x * self.getter(self)
-    return x * self.weak().step
-    return x * self.proxy.step
-    return x * eval("self.step")
-    return x * self.delegate.step
-    return x * self.pool.submit(self.read).result()
-    return self.compiled(x, self)
-"""
-SMALL = """
-import concurrent.futures, datetime, itertools, operator, random, time, weakref
-import numpy as np, torch
-
-LOSSES = []
-
-class Delegate:
-    def __init__(self, inner): self.inner = inner
-    def __getattr__(self, name): return getattr(self.inner, name)
-
-class Model(Mixin, torch.nn.Module):
-    def __init__(self, kept):
-        super().__init__()
-        self.step, self.suffix, self.items, self.total, self.tensor = 1, "ep", [], torch.ones(1), torch.ones(1)
-        makers = dict(
-            counter=itertools.count, generator=lambda: (n for n in range(9)), torch_rng=torch.Generator,
-            python_rng=random.Random, numpy_rng=np.random.default_rng, getter=lambda: operator.attrgetter("step"),
-            weak=lambda: weakref.ref(self), proxy=lambda: weakref.proxy(self), delegate=lambda: Delegate(self),
-            pool=concurrent.futures.ThreadPoolExecutor,
-            compiled=lambda: torch.compile(lambda x, model: x * model.step, backend="eager"),
-        )
-        vars(self).update({name: make() for name, make in makers.items() if name in kept})
-
-    def advance(self):
-        self.step = self.step * 2
-        return self.step
-
-    def read(self): return self.step
-
-    def forward(self, x):
-        BODY
-"""
-
-
-def small_model(body):
-    program = types.ModuleType("program")
-    program.Mixin = CachedForwardMixin
-    exec(SMALL.replace("BODY", body), vars(program))
-    return program.Model(body)
-
-
-@pytest.mark.parametrize("body", lines(UNREPEATABLE))
-def test_a_forward_that_cannot_be_repeated_runs_each_time(body):
-    model, x = small_model(body), torch.ones(1, dtype=torch.float64)
-    assert len({(model(x).item(), model.total.item()) for _ in range(4)}) == 4
-
-
-@pytest.mark.parametrize("body", lines(INDIRECT))
-def test_an_attribute_that_is_read_indirectly_is_seen(body):
-    model, x = small_model(body), torch.ones(1)
-    for model.step in (1, 1, 2, 2, 3):
-        assert model(x).item() == model.step
-
-
-def test_an_attribute_that_only_a_later_branch_reads_is_seen():
-    model, x = small_model("return x * self.read() if self.items else x"), torch.ones(1)
-    model(x)
-    model.items.append(1)
-    for model.step in (2, 3):
-        assert model(x).item() == model.step
-        assert model(x) is model(x)
-
-
-@pytest.mark.parametrize("hooks", [["trace"], ["profile"], ["trace", "profile"]], ids=str)
-def test_a_debugger_or_a_profiler_keeps_its_hook(hooks):
-    model, x, entered = small_model("return x * self.read()"), torch.ones(1), []
-
-    def hook(frame, *_):
-        entered.append(frame.f_code.co_name)
-
-    try:
-        for name in hooks:
-            getattr(sys, f"set{name}")(hook)
-        is_cached = model(x) is model(x)
-        model.step = 2
-        assert model(x).item() == 2
-        assert [getattr(sys, f"get{name}")() for name in hooks] == [hook] * len(hooks)
-    finally:
-        sys.settrace(None)
-        sys.setprofile(None)
-    assert "read" in entered
-    assert is_cached == (len(hooks) == 1)
-
-
-def test_a_module_may_call_itself():
-    model = small_model("return self(x[1:]) + x[0] if x else torch.zeros(1)")
-    assert model([1, 2, 3]).item() == model([3, 2, 1]).item() == 6
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda: nn.TransformerEncoderLayer(4, 2, 8, batch_first=True).eval(),
-        lambda: nn.Sequential(nn.Conv1d(3, 3, 1), nn.GELU(), nn.LayerNorm(4), nn.MaxPool1d(2)),
-        lambda: nn.LSTM(4, 4),
-        lambda: nn.utils.parametrizations.weight_norm(nn.Linear(4, 4)),
-    ],
-    ids=["transformer", "convolution", "lstm", "parametrized"],
-)
-def test_pytorchs_own_layers_hit_at_the_second_call(make):
-    model, x = type("Cached", (CachedForwardMixin, nn.Sequential), {})(make()), torch.ones(2, 3, 4)
-    first, second = (torch.utils._pytree.tree_leaves(model(x))[0] for _ in range(2))
-    assert first is second
-
-
-@pytest.mark.parametrize("place", ["self.items", "LOSSES"])
-def test_a_tensor_that_forward_appends_to_a_list_is_appended_by_each_call(place):
-    model, x = small_model(f"{place}.append(x * 2); return x + 1"), torch.ones(1)
-    losses = model.items if place == "self.items" else model.forward.__globals__["LOSSES"]
-    for _ in range(3):
-        losses.clear()
-        model(x), model(x)
-        assert len(losses) == 2

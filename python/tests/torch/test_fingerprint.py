@@ -102,7 +102,7 @@ def test_a_tensor_whose_storage_has_shrunk_is_not_read(size):
     tensor = torch.ones(1 << 22)
     watch = _state.Watch([tensor], compare_content=True)
     tensor.untyped_storage().resize_(size)
-    assert not watch.holds([tensor])
+    assert not watch.holds()
     assert state_of(tensor).version is None
 
 

@@ -137,6 +137,16 @@ def test_a_module_in_a_cycle_is_collected_and_its_output_still_works():
     y.sum().backward()
 
 
+def test_the_cache_keeps_no_attribute_or_argument_alive():
+    module, argument = Scaled(), [{"x": torch.ones(1)}]
+    module.scale, echo = [torch.ones(1)], Echo()
+    assert module(argument[0]["x"]) is module(argument[0]["x"])
+    assert echo(argument) is echo(argument)
+    gone = weakref.ref(module.scale[0]), weakref.ref(argument[0]["x"])
+    module.scale = argument = None
+    assert [each() for each in gone] == [None, None]
+
+
 def test_a_miss_is_explained():
     module, x, events = Cached(), batch(), []
     module(x)

@@ -1,7 +1,7 @@
 """The forward cache, which returns a module's last output while nothing that it depends on has changed.
 
-`code.py` says what the functions that a call runs can read, and `trace.py` finds those functions. `reach.py` collects
-the values behind those reads, and `call.py` adds the modes. `slot.py` compares one call with the last.
+`code.py` says what the functions that a call runs can read, and `trace.py` finds those functions. `reach.py` takes a
+snapshot of the values behind those reads, and `call.py` adds the modes. `slot.py` checks a call against the last one's.
 """
 
 from __future__ import annotations
@@ -86,7 +86,9 @@ class CachedForwardMixin:
         slot = slot_of(self)
         # An output of inference mode has no version, so a caller could change it unseen.
         if _is_switched_off() or torch.is_inference_mode_enabled() or _is_observed():
-            slot.drop()
+            slot.decline(
+                self, "it runs under no_caching, inference mode, a transform, a dispatch mode or a global hook"
+            )
             return run(*args, **kwargs)
         if (outer := thread.trace) is None:
             return slot.serve(Call(self, run, args, kwargs), None)

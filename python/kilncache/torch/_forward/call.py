@@ -11,10 +11,15 @@ from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
 from .._state import DEVICE_TYPES, has_state
-from .reach import PLAIN, Uncacheable
 
 #: What the items of `Call.modes` are called when a miss is explained.
-_MODES = ("grad", "default_dtype", "default_device", "autocast", "backends", "compare_content", "num_args", "keywords")
+_MODES = ("grad", "default_dtype", "default_device", "autocast", "backends", "compare_content")
+#: Immutable, and described in full by `repr`.
+PLAIN = (type(None), bool, int, float, str, bytes, type(...), torch.dtype, torch.device, torch.layout)
+
+
+class Uncacheable(Exception):
+    """The call's output cannot be kept. The message tells the user why."""
 
 
 class Call(NamedTuple):
@@ -22,9 +27,6 @@ class Call(NamedTuple):
     run: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-
-    def roots(self) -> list[Any]:
-        return [self.module, *self.args, *self.kwargs.values()]
 
     def modes(self) -> tuple[object, ...]:
         is_cast = torch._C._is_any_autocast_enabled() or torch.is_autocast_enabled("mps")
@@ -36,8 +38,6 @@ class Call(NamedTuple):
             is_cast and [torch.is_autocast_enabled(each) and torch.get_autocast_dtype(each) for each in DEVICE_TYPES],
             (torch._C._get_mkldnn_enabled(), torch._C._get_cudnn_enabled(), torch._C._get_flash_sdp_enabled()),
             self.module.compare_content,
-            len(self.args),
-            tuple(self.kwargs),
         )
 
     def key(self, states: list[tuple[torch.Tensor, object]]) -> dict[str, object]:
@@ -47,7 +47,7 @@ class Call(NamedTuple):
         names = {id(value): name for name, value in members}
         return {
             "modes": dict(zip(_MODES, map(str, self.modes()), strict=True)),
-            "arguments": {name: repr(value) for name, value in given.items() if _is_short(value)},
+            "arguments": {name: repr(value) if _is_short(value) else "..." for name, value in given.items()},
             # Two tensors in the same state may be different nodes of the graph, or count their versions apart.
             "tensors": {
                 names.get(id(tensor), f"tensor {at}"): {"id": id(tensor), "state": state}
@@ -61,20 +61,35 @@ _CPU = torch.device("cpu")
 
 def _is_short(value: Any) -> bool:
     kind = type(value)
-    return abs(value) < 2**64 if kind is int else len(value) < 100 if kind in (str, bytes) else kind in PLAIN | {float}
+    return abs(value) < 2**64 if kind is int else len(value) < 100 if kind in (str, bytes) else kind in PLAIN
 
 
 def _default_device() -> torch.device:
     """`set_default_device` and `with torch.device` are function modes. What any other mode does is unknown."""
     if any(type(mode) is not DeviceContext for mode in _get_current_function_mode_stack()):
-        raise Uncacheable
+        raise Uncacheable("it runs under a TorchFunctionMode")
     try:
         probe = torch.empty(0)  # Says which device a plain "cuda" means at this moment.
     except (AssertionError, RuntimeError):  # There is no such device, which `forward` may never notice.
-        raise Uncacheable from None
+        raise Uncacheable("the default device does not exist") from None
     if not has_state(probe):
-        raise Uncacheable
+        raise Uncacheable(f"the default device is {probe.device}")
     return probe.device
+
+
+class Settings:
+    """The modes of a call, and PyTorch's global settings."""
+
+    def __init__(self, call: Call) -> None:
+        self._modes = call.modes()
+        # Dynamo's check of the number of threads, deterministic algorithms and reduced precision.
+        self._same_globals = torch._C._dynamo.guards.GlobalStateGuard().check
+
+    def hold(self, call: Call) -> bool:
+        try:
+            return call.modes() == self._modes and self._same_globals()
+        except Uncacheable:
+            return False
 
 
 class RandomState:

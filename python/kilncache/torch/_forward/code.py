@@ -143,7 +143,9 @@ class Code:
         attributes = [each.attributes for each in functions.values()]
         stores = [each.stores for each in attributes if with_stores]
         self.reads = frozenset(("forward", "__call__")).union(*(each.reads for each in attributes), *stores)
-        self.names = self.reads.union(*(each.logs for each in attributes))
+        #: Those that they only append to.
+        self.logs = frozenset[str]().union(*(each.logs for each in attributes)) - self.reads
+        self.names = self.reads | self.logs
         self._fragments = frozenset[str]().union(*(each.fragments for each in functions.values()))
         #: Says whether a name could be one that they compute. None if they compute none.
         self.may_compute = re.compile("|".join(map(re.escape, self._fragments))).search if self._fragments else None

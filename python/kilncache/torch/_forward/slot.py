@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import operator
 import weakref
 from collections.abc import Iterable
 from typing import Any
@@ -14,35 +14,31 @@ from ..._cache.cache import Cache
 from ..._cache.request import settings
 from ..._native import BuiltKey
 from .._state import Watch, has_state
-from .call import Call
+from .call import PLAIN, Call, Uncacheable
 from .code import Code
-from .reach import PLAIN, Reach, Uncacheable
-from .trace import Trace
+from .reach import Reach, Readers
+from .trace import UNSEEN_TENSOR, Trace
 
-_IMMUTABLE = (*PLAIN, float, complex, torch.Size)
+_LEAVES = (torch.Tensor, *PLAIN, complex, torch.Size)
 
 
-def _read(call: Call, code: Code) -> Reach:
-    """All that the call depends on."""
-    modes = call.modes()  # First, so that no unknown mode sees the calls below.
-    reach = Reach(call.roots(), code)
-    reach.facts += modes
-    for module in reach.modules:
-        if hasattr(type(module), "_fingerprint_state"):
-            if (extra := module._fingerprint_state()) != ():
-                reach.add([extra])
-            # The graph of a cached module that this one calls is part of this one's, and may be freed through another.
-            reach.facts.append(slot_of(module).resets)
-    return reach
+def _of_cached_module(module: object) -> Readers:
+    if not hasattr(type(module), "_fingerprint_state"):
+        return ()
+    # The graph of a cached module that this one calls is part of this one's, and may be freed through another.
+    return operator.methodcaller("_fingerprint_state"), _resets
+
+
+def _resets(module: object) -> int:
+    return slot_of(module).resets
 
 
 def _watch(tensors: list[torch.Tensor], call: Call) -> Watch:
-    if not all(map(has_state, tensors)):
-        raise Uncacheable
-    watch = Watch(tensors, call.module.compare_content)
-    if any(state.version is None for state in watch.states):
-        raise Uncacheable
-    return watch
+    if all(map(has_state, tensors)):
+        watch = Watch(tensors, call.module.compare_content)
+        if all(state.version is not None for state in watch.states):
+            return watch
+    raise Uncacheable(UNSEEN_TENSOR)
 
 
 class Output:
@@ -50,31 +46,31 @@ class Output:
 
     #: Under which it is kept.
     key: BuiltKey
-    #: How often each part that has no field in the key had changed by then.
+    #: How often each part had changed by then, so that a change that the key has no field for still gives a new key.
     changes: dict[str, int]
 
     def __init__(self, result: object, call: Call, code: Code, trace: Trace) -> None:
         """Raises `Uncacheable` unless the run could be repeated."""
         self.leaves, self.structure = pytree.tree_flatten(result)
         self._is_leaf = self.structure.is_leaf()
-        # Any other leaf could change unseen, or hide a tensor from the backward hooks.
-        if trace.before is None or not all(isinstance(leaf, (torch.Tensor, *_IMMUTABLE)) for leaf in self.leaves):
-            raise Uncacheable
+        if trace.before is None:
+            raise Uncacheable(trace.obstacle)
+        for leaf in self.leaves:
+            if not isinstance(leaf, _LEAVES):  # It could change unseen, or hide a tensor from the backward hooks.
+                raise Uncacheable(f"it returns a {type(leaf).__name__}")
         trace.before.check_values()
-        self.code, reach = code, _read(call, code)
-        self._facts, self._inputs = reach.facts, _watch(reach.tensors, call)
-        trace.before.check_tensors(dict(zip(map(id, reach.tensors), self._inputs.states, strict=True)))
-        # Dynamo's check of the number of threads, deterministic algorithms and reduced precision.
-        self._same_settings = torch._C._dynamo.guards.GlobalStateGuard().check
-        self._deaths: list[object] = []
-        self._named = [
-            weakref.ref(each, self._deaths.append) if type(each).__weakrefoffset__ else each for each in reach.named
-        ]
+        self.code, self._settings = code, trace.before.settings
+        if not self._settings.hold(call):
+            raise Uncacheable("it changes one of PyTorch's settings")
+        reach = Reach(call, code, _of_cached_module)
+        self._values = reach.snapshot
 
         own = [leaf for leaf in self.leaves if isinstance(leaf, torch.Tensor)]
         #: Callers can write to these, and the graph may have saved them.
         self.shared = own + trace.borrowed if torch.is_grad_enabled() else own
-        self._outputs, self._hooks = _watch(self.shared, call), self._count_hooks()
+        tensors = {id(each): each for each in reach.tensors + self.shared}
+        self._tensors, self._hooks = _watch(list(tensors.values()), call), self._count_hooks()
+        trace.before.check_tensors(dict(zip(tensors, self._tensors.states, strict=True)))
         assigned = [each for each in reach.tensors if id(each) not in trace.before.states]
         #: A backward pass through any of these frees some of the graph.
         self.nodes = {each.grad_fn for each in own + assigned} - {None}
@@ -84,17 +80,11 @@ class Output:
 
     def what_changed(self, call: Call) -> str | None:
         """None if it answers the call."""
-        try:
-            reach = _read(call, self.code)
-        except Uncacheable:
-            return "attributes or arguments"
-        if reach.facts != self._facts or self._deaths:
-            return "attributes or arguments"
-        if not self._inputs.holds(reach.tensors):
-            return "tensors"
-        if not self._same_settings():
+        if not self._settings.hold(call):  # First, so that no unknown mode sees the calls below.
             return "settings"
-        return None if self._outputs.holds(self.shared) and self._hooks == self._count_hooks() else "output"
+        if not self._values.holds(call):
+            return "attributes or arguments"
+        return None if self._tensors.holds() and self._hooks == self._count_hooks() else "tensors or output"
 
     def assemble(self) -> Any:
         return self.leaves[0] if self._is_leaf else pytree.tree_unflatten(self.leaves, self.structure)
@@ -123,6 +113,7 @@ class Slot:
 
     def __init__(self) -> None:
         self.resets = 0
+        self._obstacle = ""
         #: Newest first. The cache keeps one of them alive: in verify mode, an earlier one that the newest equals.
         self._published: list[weakref.ref[Output]] = []
         self._owner = forward_cache.new_owner(max_entries=1)
@@ -139,6 +130,13 @@ class Slot:
     def drop(self) -> None:
         self._owner.clear()
 
+    def decline(self, module: object, obstacle: str) -> None:
+        """Drops the output for a call that is not kept. The log and handlers get each new obstacle as a miss."""
+        self.drop()
+        if obstacle != self._obstacle:
+            self._obstacle = obstacle
+            forward_cache.get({"module": type(module).__name__, "not cached": obstacle}, refresh=True)
+
     def reset(self) -> None:
         """Also ends the outputs of the modules that contain or call this one."""
         self.resets += 1
@@ -152,17 +150,16 @@ class Slot:
             return _hand_out(last, outer)
 
         trace = Trace(call, self._codes[0], outer)
-        key, changes = None, {} if last is None else dict(last.changes)
-        if change not in (None, "tensors"):
+        changes = {} if last is None else dict(last.changes)
+        if change is not None:
             changes[change] = changes.get(change, 0) + 1
-        if trace.before is not None and not (outer is not None and outer.is_running(call.module)):
-            with contextlib.suppress(Uncacheable):
-                fields = call.key(list(trace.before.states.values())) | {"changes of": changes}
-                key = last.key if last is not None and change is None else BuiltKey(fields)
+        key = last.key if last is not None and change is None else None
         del last  # Frees it as soon as it is replaced.
-        if key is None:
-            self.drop()
+        if trace.before is None or (outer is not None and outer.is_running(call.module)):
+            self.decline(call.module, trace.obstacle or "it calls itself")
             return self._run(trace)
+        if key is None:
+            key = BuiltKey(call.key(list(trace.before.states.values())) | {"changes of": changes})
         return self._get_or_compute(call, key, changes, trace, outer)
 
     def _get_or_compute(
@@ -175,8 +172,8 @@ class Slot:
                     result = self._run(trace)
                     try:
                         output = Output(result, call, self._codes_of(trace)[1], trace)
-                    except Uncacheable:
-                        self.drop()
+                    except Uncacheable as error:
+                        self.decline(call.module, str(error))
                         return result
                     output.key, output.changes = key, changes
                     self._reset_on_backward(output.nodes)
