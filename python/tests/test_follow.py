@@ -10,6 +10,8 @@ import functools
 import gc
 import pathlib
 import pickle
+import re
+import reprlib
 import sqlite3
 import sys
 import types
@@ -220,3 +222,25 @@ def test_a_class_counts_by_its_annotations_even_if_they_name_what_does_not_exist
     for each in annotations:
         cache.put(key_with(each), each)
     assert [cache.get(key_with(each)) for each in annotations] == annotations
+
+
+def held_by_a_package(*parts):
+    """A function of the standard library's, whose closure has one of that library's objects."""
+    return reprlib.recursive_repr(collections.deque(parts))(len)
+
+
+def test_the_users_function_inside_a_packages_object_is_not_passed_over(follow, capfd):
+    module = module_of("N = 1\ndef user(): return eval('N')\ndef f(): return wrapper and N")
+    module.wrapper = held_by_a_package(module.user)
+    f = follow(module.f)
+    assert f() == 1
+    assert re.search(r"are not stored: .* calls eval\(\) in user", capfd.readouterr().err)
+
+
+def test_the_users_function_counts_even_beside_what_a_package_does_not_let_be_read(follow):
+    module = module_of("N = 1\ndef user(): return N\ndef f(): return wrapper.__closure__[0].cell_contents[1]()")
+    module.wrapper = held_by_a_package((x for x in ()), module.user)
+    f = follow(module.f)
+    assert f() == 1
+    module.N = 2
+    assert f() == 2

@@ -61,7 +61,7 @@ def lookups_in(steps: Steps) -> Iterator[tuple[str, str]]:
             continue
         if step.argval == "import_module" or (is_global and step.argval == "__import__"):
             yield step.argval, "*"
-        elif step.argval == "getmodule" or (is_global and step.argval == "globals"):
+        elif step.argval in ("getmodule", "f_globals", "__globals__") or (is_global and step.argval == "globals"):
             yield step.argval, ""
         elif is_global and step.argval in ("eval", "exec"):
             yield step.argval, "-" if _count_of_arguments(steps, at) > 1 else ""

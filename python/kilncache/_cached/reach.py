@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import _native
-from .._keys.content import Content
+from .._keys.content import Content, lies_in_users_code, users_functions_in
 from .._keys.names import is_built_in, is_importable, module_of, native_file, package_of, qualified, stored_name
 from .._keys.walker import SCALARS, Form, Local, Unfollowable, Unstorable, digest, perhaps_unused
 from .bytecode import Chain, Summary, captured_by, settled, summary_of
@@ -113,8 +113,10 @@ class Reach(Content):
 
         self._checks.append((_EQUAL, outline, None, _outline(parts, depth)))
 
-    def _watch_referents(self, subject: types.FunctionType | types.CellType) -> None:
-        self._checks.append((_REFERENTS, subject, None, tuple(gc.get_referents(subject))))
+    def watch_referents(self, subject: object) -> None:
+        referents = tuple(gc.get_referents(subject))
+        if referents or type(subject) is types.CellType:  # Otherwise the collector may be unable to visit it.
+            self._checks.append((_REFERENTS, subject, None, referents))
 
     def _item(self, namespace: dict[str, Any], name: str) -> Any:
         """The namespace itself stands for a name that it lacks."""
@@ -165,7 +167,7 @@ class Reach(Content):
 
     def _function(self, fn: types.FunctionType) -> object:
         self.watch(vars(fn))
-        self._watch_referents(fn)
+        self.watch_referents(fn)
         summary = summary_of(fn.__code__)
         self.functions.append(fn)
         self.names |= summary.names
@@ -194,24 +196,32 @@ class Reach(Content):
         found |= {name: (fn, value) for name, value in vars(fn).items() if name[:2] != "__"}
         for name, cell, value, uses in captured_by(fn):
             if uses != {"write"}:
-                self._watch_referents(cell)
+                self.watch_referents(cell)
                 if (value := next(iter(gc.get_referents(cell)), cell)) is not cell:
                     found[name] = cell, value
         return {name: self.variable(holder, name, value, f".{name}") for name, (holder, value) in found.items()}
 
     def _installed_closure(self, fn: types.FunctionType) -> object:
-        """Made by a package's decorator, perhaps of the user's code. Its unreadable parts count by its version."""
+        """Made by a package's decorator, perhaps of the user's code."""
         parts = [fn.__dict__.get(name) for name in ("__wrapped__", "registry")]
         described = [self.describe(parts, ".__wrapped__")]
         # Beside its registry, `singledispatch` captures only a cache, which its calls fill.
         for _, cell, value, _ in () if fn.__globals__ is vars(functools) and parts[1] else captured_by(fn):
-            self._watch_referents(cell)
-            try:
-                described.append(None if value is cell else self.describe(value))
-            except Unfollowable:
-                if _is_option(value) or not package_of(module_of(type(value))):
-                    raise
+            self.watch_referents(cell)
+            described += [None] if value is cell else self._captured_by_package(value)
         return stored_name(fn.__globals__.get("__name__")), fn.__code__.co_name, described
+
+    def _captured_by_package(self, value: object) -> list[object]:
+        """A package's object that cannot be read counts by the package's version, and by the user's functions in it."""
+        try:
+            return [self.describe(value)]
+        except Unfollowable as error:
+            if _is_option(value) or not package_of(module_of(type(value))):
+                raise
+            with perhaps_unused():
+                if lies_in_users_code(error):
+                    raise
+                return [self.describe(each) for each in users_functions_in(value, depth=4) if not self.has(each)]
 
     # ---- Modules ----
 
@@ -328,6 +338,7 @@ class Reach(Content):
                 with perhaps_unused():
                     described.append(("register", self.describe(frozenset(registered), ".register()")))
         self.watch(namespace)
+        self.watch_referents(kind)  # For its bases.
         return bases, described
 
     def _subclasses(self, kind: type) -> object:

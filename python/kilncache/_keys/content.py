@@ -25,6 +25,9 @@ _READERS: dict[type, Callable[[Any], object]] = {
     contextvars.ContextVar: lambda variable: _value_of(variable),
     weakref.WeakValueDictionary: dict,
     weakref.WeakKeyDictionary: dict,
+    type({}.keys()): tuple,
+    type({}.values()): tuple,
+    type({}.items()): tuple,
 }
 
 
@@ -51,6 +54,9 @@ class Content(Walker):
 
     def watch(self, container: Any) -> None:
         """Is told of each dict and list that a form depends on."""
+
+    def watch_referents(self, subject: object) -> None:
+        """Is told of each object whose class and `__dict__` a form depends on."""
 
     def poll(self, read: Callable[[], object], parts: object, depth: int) -> None:
         """Is told of any other state that may change: how to read it, what it is now, and how far down to compare."""
@@ -108,9 +114,11 @@ class Content(Walker):
         self.met[id(value)] = value, len(self.met)
         if hasattr(kind, "__kiln_key__"):
             return {"class": kind, "key": self._polled(lambda each: each.__kiln_key__(), value)}
-        opaque = [base for base in kind.__mro__ if not self._is_transparent(base)]
+        opaque = self.opaque_bases(kind)
         if kind is not object and not opaque:
-            return {"class": kind, "fields": self._fields(value)}
+            fields = self._fields(value)
+            self.watch_referents(value)
+            return {"class": kind, "fields": fields}
         if opaque in ([dict], [list]):  # Its own methods, which pickle would use, may hide items.
             self.watch(value)
             items = dict.items(value) if opaque == [dict] else list.__iter__(value)
@@ -123,6 +131,9 @@ class Content(Walker):
         # Asking a partial for its attributes changes its pickle, which has them all.
         more = {} if kind is functools.partial else self._left_out(value, *parts[2:3])
         return {"class": kind, "pickle": parts, "fields": None} | more
+
+    def opaque_bases(self, kind: type) -> list[type]:
+        return [base for base in kind.__mro__ if not self._is_transparent(base)]
 
     def _is_transparent(self, base: type) -> bool:
         """Whether all the state that this class gives its objects is in their attributes."""
@@ -148,8 +159,8 @@ class Content(Walker):
             try:
                 with perhaps_unused():
                     found.append((name, digest(self.variable(value, name, each, f".{name}"))))
-            except Unfollowable:
-                if self.mentions(name):
+            except Unfollowable as error:
+                if self.mentions(name) or lies_in_users_code(error):
                     raise
         return {"attributes": tuple(found)} if found else {}
 
@@ -189,7 +200,8 @@ class Content(Walker):
             raise Unfollowable(f"is a {type(value).__qualname__}, whose state cannot be read ({error})") from None
         if isinstance(parts, str):  # It is pickled by its name.
             owner = sys.modules.get(getattr(value, "__module__", None) or "")
-            return parts, owner if owner and (package_of(owner.__name__) or native_file(owner)) else None
+            is_known = owner and (package_of(owner.__name__) or native_file(owner))
+            return parts, owner if is_known else None, *users_functions_in(value, depth=1)  # As `frompyfunc` has one.
         self.poll(lambda: _reduce(value), parts, 4)
         return tuple(parts)
 
@@ -252,3 +264,18 @@ def is_plain(value: object) -> bool:
 
 def is_users_function(value: object) -> bool:
     return type(value) is types.FunctionType and package_of(value.__globals__.get("__name__") or "") is None
+
+
+def users_functions_in(value: object, depth: int) -> list[types.FunctionType]:
+    """Those that an object refers to in at most so many steps, other than through code."""
+    met, level = {id(value): value}, [value]
+    for _ in range(depth):
+        level = [each for each in level if not issubclass(type(each), type | types.FunctionType | types.ModuleType)]
+        level = [met.setdefault(id(each), each) for each in gc.get_referents(*level) if id(each) not in met]
+    return [each for each in met.values() if type(each) is types.FunctionType and is_users_function(each)]
+
+
+def lies_in_users_code(error: Unfollowable) -> bool:
+    """Whether it was met inside the user's function, class or callable, which no package's version stands for."""
+    code = (each for each in error.holders if callable(each))
+    return any(is_users_function(x) or _is_users(x if isinstance(x, type) else type(x)) for x in code)

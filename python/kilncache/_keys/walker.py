@@ -34,6 +34,8 @@ class Unfollowable(TypeError):
     def __init__(self, problem: str, path: Iterable[str] = ()) -> None:
         super().__init__(problem)
         self.path = list(path)
+        #: The objects that it lies in.
+        self.holders: list[object] = []
 
 
 class Unstorable(Unfollowable):
@@ -45,7 +47,9 @@ def perhaps_unused() -> Iterator[None]:
     try:
         yield
     except Unfollowable as error:
-        raise (error if type(error) is Unstorable else Unstorable(str(error), error.path)) from None
+        unstorable = Unstorable(str(error), error.path)
+        unstorable.holders = error.holders
+        raise unstorable from None
 
 
 class Local:
@@ -114,6 +118,7 @@ class Walker(abc.ABC):
             return {name: self.describe(part, _PLACES.get(name, "")) for name, part in form.items()}
         except Unfollowable as error:
             error.path.append(place)
+            error.holders.append(value)
             raise
         finally:
             self._open = outer

@@ -80,10 +80,7 @@ class _Reach(Reach):
     def __init__(self, root: object) -> None:
         self.operators: set[str] = set()
         self._triton_kernels: set[object] = set()
-        self._problem: Unfollowable | None = None
         super().__init__(root)
-        if self._problem is not None:  # `Reach` passes over what it cannot read inside a package's closure.
-            raise self._problem
 
     def code(self, value: Any) -> Form:
         if isinstance(value, type) and issubclass(value, torch().autograd.function.BackwardCFunction):
@@ -95,14 +92,9 @@ class _Reach(Reach):
         is_users = package_of(value.__globals__.get("__name__") or "") is None
         names = summary_of(value.__code__).names if is_users else {value.__name__}
         self.names |= _FINDS_BY_NAME.intersection(names)
-        try:
-            if value not in self._triton_kernels and (outside := _READS_OUTSIDE.intersection(names)):
-                raise Unfollowable(f"uses {min(outside)} in {value.__qualname__}, and so reads outside the program")
-            return super().code(value)
-        except Unfollowable as error:
-            if is_users:
-                self._problem = error
-            raise
+        if value not in self._triton_kernels and (outside := _READS_OUTSIDE.intersection(names)):
+            raise Unfollowable(f"uses {min(outside)} in {value.__qualname__}, and so reads outside the program")
+        return super().code(value)
 
     def other(self, value: Any) -> Form:
         kind = type(value)
