@@ -1,5 +1,6 @@
 """Times a hit of @kilncache.cached against cachetools' LRU cache, without a lock."""
 
+import dataclasses
 import tempfile
 from collections.abc import Callable
 from typing import Any
@@ -25,6 +26,21 @@ def closure(scale: int) -> Callable[[int], object]:
     return scaled
 
 
+@dataclasses.dataclass(frozen=True)
+class Options:
+    target: str
+    level: int
+
+
+class Compiler:
+    def __init__(self) -> None:
+        self.target, self.level = "x86", 2
+
+    def compile(self, size: int) -> object:
+        return object()
+
+
+OBJECTS = {"options": Options("x86", 2), "compiler": Compiler()}
 REPEATS = 2
 
 
@@ -51,6 +67,8 @@ WORKLOADS: list[tuple[str, Callable[..., Any], str, float | None]] = [
     ("3 arguments and a default", kernel, "f(8, 'f32', (8, 128))", 1.25),
     ("1 argument and 3 keywords", kernel, "f(8, dtype='f32', shape=(8, 128), level=3)", 1.25),
     ("1 argument and a closure", closure(2), "f(8)", None),
+    ("a dataclass of 2 fields", square, "f(options)", None),
+    ("a method, with 2 attributes", Compiler.compile, "f(compiler, 8)", None),
     ("two helpers and a global", with_helpers, "f(8)", None),
     ("100 helpers", chain_of(100), "f(8)", None),
 ]
@@ -60,12 +78,10 @@ def main() -> None:
     heading("A hit of @cached", "cachetools")
     for name, function, call, most in WORKLOADS:
         peers = kilncache.cached(function), cachetools.cached(cachetools.LRUCache(2048))(function)
-        if (
-            any(eval(call, {"f": peer}) != eval(call, {"f": peer}) for peer in peers)
-            or peers[0].cache.stats().hits != 1
-        ):
+        scopes = [OBJECTS | {"f": peer} for peer in peers]
+        if any(eval(call, scope) != eval(call, scope) for scope in scopes) or peers[0].cache.stats().hits != 1:
             raise RuntimeError(f"{name}: a second call missed")
-        compare(name, *(timer(call, f=peer) for peer in peers), calls=3000, most=most)
+        compare(name, *(timer(call, f=peer, **OBJECTS) for peer in peers), calls=3000, most=most)
 
     heading("A hit that follows the code", "a compat")
     with tempfile.TemporaryDirectory() as store:

@@ -20,9 +20,10 @@ from kilncache import Cache, HostStore, cached
 def module_of(monkeypatch):
     def make(source):
         monkeypatch.setitem(sys.modules, "notebook", module := types.ModuleType("notebook"))
-        vars(module).update(cached=cached, mock=mock)
+        vars(module).update(cached=cached, mock=mock, patch=monkeypatch.setattr)
         exec(
-            "import collections, contextvars, functools, itertools, string, sys, threading, types\n" + source,
+            "import builtins, collections, contextvars, dataclasses, enum, functools, itertools, pathlib, string\n"
+            "import sys, threading, types, typing, numpy as np\n" + source,
             vars(module),
         )
         return module
@@ -50,15 +51,67 @@ def module_of(monkeypatch):
         ("", "string.capwords('a')", "patch(string, 'capwords', lambda text: text)"),
         ("g = cached(lambda: 0)\ng.table = [[1]]", "g.table[0][0]", "g.table[0][0] = 2"),
         ("class S:\n    n, items = 1, (x for x in ())", "S.n", "S.n = 2"),
+        ("d = {'a': 1}\nvalues = d.values()", "list(values)", "d['a'] = 2"),
+        ("patch(builtins, 'LEVEL', 1, raising=False)", "LEVEL", "builtins.LEVEL = 2"),
+        ("E = enum.Enum('E', 'A')\nE.A.cost = 1", "E.A.cost", "E.A.cost = 2"),
+        ("E = enum.Enum('E', 'A')\nE.costs = [1]", "E.costs[0]", "E.costs[0] = 2"),
+        ("class A: __registry__ = {}", "list(A.__registry__)", "A.__registry__['b'] = 1"),
+        ("def g(): pass", "g.__name__", "g.__name__ = 'h'"),
+        ("N = 1", "sys._getframe().f_globals['N']", "N = 2"),
+        ("N = 1\ng = np.frompyfunc(lambda x: x * N, 1, 1)", "g(1)", "N = 2"),
+        ("class A: n = 1\nclass B: n = 2\nclass S(A): pass", "S.n", "S.__bases__ = (B,)"),
+        ("class A: n = 1\nclass B: n = 2\ns = A()", "s.n", "s.__class__ = B"),
+        ("class A: n = 1\ns = A()", "s.n", "s.__dict__ = {'n': 2}"),
+        ("s = types.SimpleNamespace(a=1, b=2)", "list(vars(s))", "del s.a; s.a = 1"),
     ],
 )
-def test_a_change_between_two_calls_is_seen(module_of, monkeypatch, setup, expression, change):
+def test_a_change_between_two_calls_is_seen(module_of, setup, expression, change):
     module = module_of(f"{setup}\n@cached\ndef f(): return {expression}")
     before = module.f()
     assert (module.f(), module.f.cache.stats().builds) == (before, 1)
-    module.patch = monkeypatch.setattr
     exec(change, vars(module))
     assert module.f() == module.f.__wrapped__() != before
+
+
+@pytest.mark.parametrize("padding", ["0", "[0] * 100"], ids=["simple", "walked"])
+@pytest.mark.parametrize(
+    ("setup", "expression", "change"),
+    [
+        ("class A: n = 1\nv = A()", "x.n", "v.n = 2"),
+        ("class A: n = 1\nv = A()", "x.n", "A.n = 2"),
+        ("class A: n = 1\nv = A", "x.n", "A.n = 2"),
+        ("class A: pass\nv = A()", "id(x)", "kept, v = v, A()"),
+        ("N = 1\nclass A:\n    def n(self): return N\nv = A()", "x.n()", "N = 2"),
+        ("class A: pass\nv = A()\nv.a = A()\nv.a.n = [1]", "x.a.n[0]", "v.a.n[0] = 2"),
+        ("class A: pass\nv = A()\nv.a = v.b = 1", "list(vars(x))", "del v.a; v.a = 1"),
+        ("class A: __slots__ = 'n', '__dict__', '__weakref__'\nv = A()\nv.n = 1", "x.n", "v.n = 2"),
+        ("@dataclasses.dataclass\nclass A: n: float\nv = A(1)", "repr(x.n)", "v = A(1.0)"),
+        ("@dataclasses.dataclass\nclass A: pass\nv = [A(), A()]", "x[0] is x[1]", "v[1] = v[0]"),
+        ("class A(typing.NamedTuple): n: int\nv = A(1)", "x.n", "v = A(2)"),
+        ("class A:\n    n = 1\n    def __kiln_key__(self): return self.n\nv = A()", "x.n", "v.n = 2"),
+        ("E = enum.Flag('E', 'A B C')\nv = E.A | E.B", "x.value", "v = E.A | E.C"),
+        ("v = dict(a=1, b=2)", "list(x)", "v['a'] = v.pop('a')"),
+        ("v = [1]", "repr(x)", "v = (1,)"),
+        ("v = pathlib.Path('a')", "x.name", "v /= 'b'"),
+        ("v = np.dtype('f4')", "x.str", "v = np.dtype('i4')"),
+        ("v = np.dtype('<f4')", "x.str", "v = np.dtype('>f4')"),
+        ("v = np.dtype('U1')", "x.str", "v = np.dtype('U2')"),
+    ],
+)
+def test_a_change_in_an_argument_is_seen(module_of, setup, expression, change, padding):
+    module = module_of(f"{setup}\npadding = {padding}\n@cached\ndef f(x, padding): return {expression}")
+    before = module.f(module.v, module.padding)
+    assert (module.f(module.v, module.padding), module.f.cache.stats().builds) == (before, 1)
+    exec(change, vars(module))
+    assert module.f(module.v, module.padding) == module.f.__wrapped__(module.v, 0) != before
+
+
+def test_an_argument_with_an_equality_of_its_own_may_be_deep_or_large():
+    f, deep, nested = cached(lambda value: 0), None, {}
+    for _ in range(50):
+        deep, nested = types.SimpleNamespace(following=deep), {"inner": nested}
+    arguments = deep, nested, types.SimpleNamespace(data=b"x" * (65 << 20))
+    assert ([*map(f, arguments), f(deep), f(nested)], f.cache.stats().builds) == ([0] * 5, 3)
 
 
 @pytest.mark.parametrize(
@@ -95,6 +148,8 @@ def test_a_method_may_count_its_calls_and_still_sees_other_changes():
     assert ([compiler.run(n) for n in (1, 2, 1, 2)], compiler.calls) == ([1, 2, 1, 2], 2)
     compiler.level = 3
     assert compiler.run(2) == 6
+    compiler.calls = 10
+    assert (compiler.run(2), compiler.run(2), compiler.calls) == (6, 6, 11)
 
 
 def test_a_setting_that_a_build_changes_for_the_calls_inside_it_is_in_their_keys(module_of):

@@ -25,6 +25,9 @@ _first_definitions: dict[object, object] = {}
 class Identity:
     """The fields of a key that say which function was called. Their names are keywords, so no parameter has them."""
 
+    #: A native hit takes any argument.
+    simple = None
+
     def __init__(self, fn: Callable[..., Any], name: str, *, shares_cache: bool, scope: object) -> None:
         self._name = name
         self._followed: Any = fn

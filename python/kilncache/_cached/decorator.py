@@ -62,7 +62,12 @@ class CachedFunction(_native.CachedFunction, Generic[P, R]):
 
     def _look_up(self, /, *args: Any, **kwargs: Any) -> Any:
         """A call that the base class could not answer from memory."""
-        if (call := self._keys.call(self._arguments(args, kwargs))) is None:
+        arguments = self._arguments(args, kwargs)
+        if (simple := self._keys.simple) and simple.reach.holds() and (key := simple.key(arguments)):
+            hit = self.cache._handle.probe(key, simple.request, giver_for)
+            if hit is not None and hit is not NotImplemented:
+                return hit
+        if (call := self._keys.call(arguments)) is None:
             return self._fn(*args, **kwargs)
         with self._acquire(call.key, call.settings) as ticket:
             if ticket.hit:

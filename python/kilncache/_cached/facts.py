@@ -15,13 +15,29 @@ from .checkout import Checkout
 Fact = tuple[str, str]
 
 #: Of these kinds, the name is a path.
-OF_PATHS = ("kind", "link", "size", "time", "cwd")
+OF_PATHS = ("kind", "link", "mode", "size", "time", "kinds in", "sizes in", "times in", "left", "cwd")
 #: Shells set these, and they differ between any two sessions.
 SHELLS_OWN = frozenset(("_", "OLDPWD", "PWD", "SHLVL"))
 
 
 def _kind(found: os.stat_result) -> int:
     return stat.S_IFMT(found.st_mode) | found.st_mode & stat.S_IXUSR
+
+
+def stamp(path: str) -> tuple[int, ...] | None:
+    """Changes with each write to the file, and ends with the time of that."""
+    try:
+        found = os.stat(path)
+    except OSError:
+        return None
+    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+def _of_entries(kind: str) -> Callable[[str], object]:
+    def observer(folder: str) -> object:
+        return digest_of(repr([observe((kind, os.path.join(folder, name))) for name in sorted(os.listdir(folder))]))
+
+    return observer
 
 
 def digest_of(text: str | None) -> str | None:
@@ -31,8 +47,14 @@ def digest_of(text: str | None) -> str | None:
 _OBSERVERS: dict[str, Callable[[str], object]] = {
     "kind": lambda path: _kind(os.stat(path)),
     "link": lambda path: os.readlink(path) if os.path.islink(path) else _kind(os.lstat(path)),
+    "mode": lambda path: os.stat(path).st_mode,
     "size": lambda path: os.stat(path).st_size,
     "time": lambda path: os.stat(path).st_mtime_ns,
+    "kinds in": _of_entries("link"),
+    "sizes in": _of_entries("size"),
+    "times in": _of_entries("time"),
+    # A file that the build made because it was missing. This also holds where it is missing again.
+    "left": lambda path: [(found := os.stat(path)).st_size, found.st_mtime_ns],
     "cwd": lambda path: os.getcwd() == path,
     "variable": lambda name: digest_of(os.environ.get(name)),
     "names of variables": lambda _: digest_of("=".join(sorted(os.environ.keys() - SHELLS_OWN))),
@@ -65,6 +87,7 @@ def holding(guard: bytes, checkout: Checkout | None) -> tuple[Fact, Any] | None:
     try:
         kind, name, state = json.loads(guard)
         fact = kind, checkout.root + name[0] if checkout and isinstance(name, list) else name
-        return (fact, state) if isinstance(fact[1], str) and observe(fact, checkout) == state else None
+        states = (state, None) if kind == "left" else (state,)
+        return (fact, state) if isinstance(fact[1], str) and observe(fact, checkout) in states else None
     except (ValueError, TypeError, LookupError):
         return None

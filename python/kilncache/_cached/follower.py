@@ -23,8 +23,9 @@ from .checkout import Checkout
 from .memos import Memos
 from .recording import Recording, guard_for, part_of
 from .results import giver_for
+from .simple import SimpleCalls
 from .spies import recorded_in
-from .walkers import READING, Arguments, Followed, Setting
+from .walkers import Arguments, Followed, Setting
 from .writes import Place, Writes
 
 _numbers = itertools.count()
@@ -50,6 +51,8 @@ class Follower:
         self._reach: Followed | None = None
         #: For a native hit: the fields of the function, the request, and the watch of those fields with its checks.
         self.last: tuple[dict[str, object], Settings, Any, object] | None = None
+        #: Without a store, for a hit with arguments that are more than plain.
+        self.simple: SimpleCalls | None = None
 
     def current(self) -> object:
         self.call({})
@@ -89,6 +92,10 @@ class Follower:
         key = self._fields(reach) | described
         if walker.locals:
             key["with"] = (*reach.locals, *walker.locals)
+        if not reach.setting.is_stored:
+            if (simple := self.simple) is None or simple.reach is not reach:
+                simple = self.simple = SimpleCalls(reach, self._fields(reach), self._request(reach, reach))
+            key = simple.key(arguments) or key
         return _FollowedCall(self, key, self._request(reach, walker), reach, walker, arguments)
 
     def _walk(self, place: str, setting: Setting, walk: Callable[[Setting], Any]) -> Any:
@@ -138,10 +145,7 @@ class _FollowedCall(Call):
     @contextlib.contextmanager
     def building(self, cache: Cache[Any], ticket: Ticket[Any]) -> Iterator[None]:
         follower, reach, walker, setting = self._follower, self._reach, self._walker, self._walker.setting
-        may_read = not walker.names.isdisjoint(READING)
-        self._recording = recording = Recording(
-            ticket, setting.checkout, is_stored=setting.is_stored, may_read=may_read
-        )
+        self._recording = recording = Recording(ticket, setting.checkout, walker.names, is_stored=setting.is_stored)
         recording.is_tied = reach.is_tied or walker.is_tied
         if reach.unseen:
             recording.doubt = f"it calls {reach.unseen}(), which is seen only as an attribute of os: import os instead"

@@ -8,20 +8,18 @@ import shutil
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from . import compilers
 from .checkout import installed_part
 from .recording import Recording
 
 _SHELLS = ("sh", "bash", "dash", "zsh")
 # These run a program that is one of their arguments.
-_LAUNCHERS = ("ccache", "sccache", "env", "exec", "nice", "time", "timeout", "xargs")
+_LAUNCHERS = (*compilers.LAUNCHERS, "env", "exec", "nice", "time", "timeout", "xargs")
 _BEFORE_OUTPUTS = ("-o", "-MF", "--output", "--out", ">", ">>", ">&", "&>")
 _BEFORE_FOLDERS = ("-I", "-isystem", "-iquote", "-idirafter")
-_SOURCES = (".c", ".cc", ".cl", ".cpp", ".cu", ".cuh", ".cxx", ".h", ".hip", ".hpp", ".S")
-_COMPILERS_READ = (
-    "CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH LIBRARY_PATH COMPILER_PATH GCC_EXEC_PREFIX SOURCE_DATE_EPOCH "
-    "NVCC_PREPEND_FLAGS NVCC_APPEND_FLAGS"
-).split()
-_VARIABLE = re.compile(r"""(?:\$[{(]?|(?:environ|getenv)(?:\.get)?[\[(]["'])([A-Za-z_]\w+)""")
+_HEADERS_AND_KERNELS = (".cl", ".cuh", ".h", ".hip", ".hpp")
+_COMPILERS_READ = (*compilers.VARIABLES, "SOURCE_DATE_EPOCH", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+_VARIABLE = re.compile(r"""(?:\$[{(]?|(?:environ|getenv)(?:\.get)?[\[(]["'])([A-Za-z]\w*|_\w+)""")
 _INCLUDE = re.compile(r"""^\s*#\s*(?:include\w*|embed)\s*(["<])([^">\n]+)""", re.M)
 _LARGEST_SCRIPT = 1 << 20
 
@@ -30,6 +28,7 @@ def start(recording: Recording, program: Any, arguments: Any, cwd: Any = None, e
     """Takes the arguments of the audit event `subprocess.Popen`."""
     words = [os.fsdecode(each) for each in (program, *list(arguments)[1:])]
     variables = os.environ if env is None else {os.fsdecode(name): os.fsdecode(each) for name, each in env.items()}
+    recording.survey(os.fsdecode(cwd or "."))
     if cwd:
         recording.name(os.fsdecode(cwd))
     _Command(recording, os.fsdecode(cwd or ""), variables).run(words)
@@ -43,10 +42,11 @@ class _Command:
         name = os.path.basename(words[0])
         if name == "cd" and words[1:]:
             self._folder = self._path(words[1])
+            self._recording.survey(self._folder)
             return
         self._program(words[0])
-        if name in _SHELLS and "-c" in words[:-1]:
-            self._script(words[words.index("-c") + 1])
+        if name in _SHELLS and (flags := [word for word in words[1:-1] if re.fullmatch(r"-[a-z]*c[a-z]*", word)]):
+            self._script(words[words.index(flags[0]) + 1])
         elif name in _LAUNCHERS:
             rest = [at for at, word in enumerate(words) if at and not re.match(r"-|\d|\w+=", word)]
             if rest:
@@ -101,7 +101,9 @@ class _Command:
                 libraries.append(path)
             elif before != "-l" and word:
                 self._recording.name(path, is_output=before in _BEFORE_OUTPUTS)
-                if before not in _BEFORE_OUTPUTS and word.endswith(_SOURCES):
+                if before not in _BEFORE_OUTPUTS and (
+                    compilers.SOURCE.fullmatch(word) or word.endswith(_HEADERS_AND_KERNELS)
+                ):
                     sources.append(path)
                 elif word.endswith((".sh", ".py")) or before == "-c":
                     self._read_variables(_text_of(path) or word)

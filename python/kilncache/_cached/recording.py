@@ -5,17 +5,28 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import functools
+import itertools
 import os
 import stat
 import threading
 import time
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Container, Iterator, Set
+from typing import Any, NamedTuple
 
 from .._cache.cache import Cache
 from .._cache.ticket import Build, Ticket
-from . import facts
+from . import compilers, facts
 from .checkout import Checkout, installed_part
+from .facts import stamp
+
+#: Code that mentions none of these hardly reads a file or a variable.
+READING = frozenset(
+    "Popen check_output environ exists fromfile getenv glob is_file isfile iterdir listdir load loadtxt open "
+    "read_bytes read_csv read_text rglob scandir subprocess system walk".split()
+)
+# A tick of the file system's clock, with room for a busy machine.
+_RECENT_NS = 100_000_000
+_numbers = itertools.count()
 
 #: The builds that this thread or task is part of, innermost last.
 recordings: contextvars.ContextVar[tuple[Recording, ...]] = contextvars.ContextVar("recordings", default=())
@@ -43,13 +54,25 @@ def guard_for(checkout: Checkout | None) -> Callable[[bytes], bool]:
     return guard
 
 
+class _Named(NamedTuple):
+    """A path that a program is given."""
+
+    path: str
+    before: object
+    is_output: bool
+
+    def was_written(self, whole: str) -> bool:
+        """A change to any other file may be somebody else's, or an edit in place. Either way the file is an input."""
+        return (self.before is None or self.is_output) and self.before != stamp(whole)
+
+
 class Recording:
     """Paths are given as the build spelled them, since a relative one means something else to each reader."""
 
-    def __init__(self, build: Build, checkout: Checkout | None, *, is_stored: bool, may_read: bool) -> None:
+    def __init__(self, build: Build, checkout: Checkout | None, names: Set[str], *, is_stored: bool) -> None:
         self.build, self.is_open = build, True
-        #: Whether its code could read anything in a child process, where that is not seen.
-        self.may_read = may_read
+        #: The globals and attributes that its code uses.
+        self.names = names
         #: Why the result must not be kept.
         self.doubt = ""
         self.is_tied = False
@@ -60,13 +83,17 @@ class Recording:
         self._read: dict[str, str] = {}
         self._absent: dict[str, str] = {}
         self._listed: dict[str, str] = {}
-        self._named: dict[str, tuple[str, object, bool]] = {}
+        self._named: dict[str, _Named] = {}
         self._given: dict[str, str] = {}
+        self._read_back: dict[str, str] = {}
+        self._recent: dict[str, object] = {}
+        self._surveyed: dict[str, set[str]] = {}
         self._workplaces: set[str] = set()
         self._facts: dict[facts.Fact, object] = {}
         self._variables: dict[str, str | None] = {}
         self._own_variables: set[str] = set()
-        self._helpers: dict[threading.Thread, Ticket[None]] = {}
+        # Builds inside this one, which leave it their dependencies: for other threads, and for `_await_tick`.
+        self._helpers: dict[threading.Thread | None, Ticket[None]] = {}
 
     # ---- Files ----
 
@@ -75,6 +102,7 @@ class Recording:
         if whole in self._read or self._is_installed(whole):
             return
         if self._is_made(whole):
+            self._read_back[whole] = path
             if not self._is_made(real := os.path.realpath(whole)):
                 self.read(real)
             return
@@ -84,9 +112,10 @@ class Recording:
             self.learn("kind", path)
         elif self._is_output(whole, found):
             self.make(path)
+            self._read_back[whole] = path
         else:
-            self._read[whole] = path
-            self.build.depends_on_file(path)
+            self._await_tick(whole)
+            self._depend_on(path, whole)
 
     def look_at(self, path: str, *kinds: str) -> None:
         path, whole = self._locate(path)
@@ -100,8 +129,10 @@ class Recording:
         if whole in self._listed or self._is_made(whole) or self._is_installed(whole):
             return
         if os.path.isdir(folder):
+            self._await_tick(whole)
             self._listed[whole] = folder
-            self.build.depends_on_listing(folder)
+            if whole not in self._recent:
+                self.build.depends_on_listing(folder)
         else:
             self.look_at(folder, "kind")
 
@@ -110,22 +141,34 @@ class Recording:
         path, whole = self._locate(path)
         if os.path.isdir(path):
             self._workplaces.add(whole)
+            self.survey(whole)
         elif self._is_made(whole):
             self.read(path)
-        elif not self._is_installed(whole):
-            with contextlib.suppress(OSError):  # It cannot be a path.
-                self._named.setdefault(whole, (path, _stamp(path), is_output))
-                self._workplaces.add(os.path.splitext(os.path.basename(path))[0])
+        elif not self._is_installed(whole) and _may_be_a_path(path):
+            self._await_tick(whole)
+            self._named.setdefault(whole, _Named(path, stamp(path), is_output))
+            self._workplaces.add(os.path.splitext(os.path.basename(path))[0])
+            self.survey(os.path.dirname(whole))
+
+    def survey(self, folder: str) -> None:
+        """A program is about to run, and may add files to the folder."""
+        if (whole := os.path.abspath(folder)) not in self._surveyed:
+            with contextlib.suppress(OSError):
+                self._surveyed[whole] = set(os.listdir(whole))
 
     def give(self, path: str) -> None:
         """The function has it as an argument. Native code may read it, which raises no event."""
         if os.path.isfile(path):
-            self._given[os.path.abspath(path)] = path
+            self._await_tick(whole := os.path.abspath(path))
+            self._given[whole] = path
+        elif os.path.isdir(os.path.dirname(path)) and _may_be_a_path(path) and not os.path.lexists(path):
+            if not self._is_installed(whole := os.path.abspath(path)):
+                self._named[whole] = _Named(path, None, True)
 
     def make(self, path: str) -> None:
         """The build writes or removes what is there. If it has read that before, the library finds the change."""
         path, whole = self._locate(path)
-        if (named := self._named.get(whole)) and named[1] and not named[2] and named[1] == _stamp(path):
+        if (named := self._named.get(whole)) and named.before and not named.is_output and named.before == stamp(path):
             self.read(path)
         was_read = whole in self._read or (os.path.isdir(path) and any(f"{whole}/" in each for each in self._read))
         if not was_read and not self._is_made(whole):
@@ -155,9 +198,23 @@ class Recording:
         return os.path.join(os.getcwd(), path) if self._has_moved else path, os.path.abspath(path)
 
     def _is_made(self, whole: str) -> bool:
-        while whole not in self._made and (parent := os.path.dirname(whole)) != whole:
-            whole = parent
-        return whole in self._made
+        return _lies_in(self._made, whole)
+
+    def _depend_on(self, path: str, whole: str) -> None:
+        self._read[whole] = path
+        if whole not in self._recent:
+            self.build.depends_on_file(path)
+
+    def _await_tick(self, whole: str) -> None:
+        """Comes before a file is first read. Unless the library has waited for the file system's next tick, it takes
+        a file that was written just before the build for one that changed during it. So a helper, which does wait,
+        depends on such a file."""
+        if whole in self._named or whole in self._given or whole in self._recent:
+            return
+        if (found := stamp(whole)) and 0 <= self._started - found[-1] < _RECENT_NS:
+            if None not in self._helpers:
+                self._helpers[None] = _helpers().acquire(next(_numbers))
+            self._recent[whole] = stamp(whole)
 
     def _is_installed(self, whole: str) -> bool:
         """Such a file counts by its package's version. Bytecode and the store do not count at all."""
@@ -178,9 +235,14 @@ class Recording:
     def _is_output(self, whole: str, found: os.stat_result) -> bool:
         """Whether a program has written the file. A compiler calls its output after its input, or puts it nearby."""
         if whole in self._named:
-            return self._named[whole][1] != _stamp(whole)
-        places = os.path.splitext(os.path.basename(whole))[0], os.path.dirname(whole)
-        return whole in self._absent or (found.st_ctime_ns > self._started and not self._workplaces.isdisjoint(places))
+            return self._named[whole].was_written(whole)
+        if whole in self._absent:
+            return True
+        folder, name = os.path.split(whole)
+        if self._workplaces.isdisjoint((os.path.splitext(name)[0], folder)):
+            return False
+        is_new = folder in self._surveyed and name not in self._surveyed[folder]
+        return is_new or (name.endswith(compilers.PRODUCTS) and found.st_ctime_ns > self._started)
 
     # ---- All else ----
 
@@ -216,25 +278,36 @@ class Recording:
     # ---- The end ----
 
     def close(self) -> None:
+        """On the builder's thread."""
         self.is_open = False
-        while self._helpers:
-            self._helpers.popitem()[1].abandon()
+        try:
+            with part_of(()):
+                self._settle_files()
+        except (OSError, ValueError) as error:
+            self.doubt = f"what it reads could not be recorded ({error})"
+        finally:
+            while self._helpers:
+                self._helpers.popitem()[1].abandon()
+
+    def _settle_files(self) -> None:
+        for whole, named in list(self._named.items()):
+            if named.was_written(whole):
+                self.make(named.path)
+            elif named.before is None:
+                self._absent.setdefault(whole, named.path)
+            elif not self._is_made(whole) and (os.path.isfile(whole) or not os.path.exists(whole)):
+                self._depend_on(named.path, whole)
+        for whole, path in list(self._given.items()):
+            if not self._is_made(whole) and not self._is_installed(whole):
+                self._depend_on(path, whole)
+        for whole, before in list(self._recent.items()):
+            build = self._helpers[None] if stamp(whole) == before else self.build
+            for paths, tell in (self._read, build.depends_on_file), (self._listed, build.depends_on_listing):
+                if whole in paths:
+                    tell(whole if self._has_moved else paths[whole])
 
     def conclude(self, *, is_rooted: bool, serialized: Callable[[], Any]) -> None:
         """`is_rooted` says that the key and the request have the checkout as a root."""
-        for whole, (path, stamp, is_output) in list(self._named.items()):
-            now = _stamp(whole)
-            if now is None and stamp is None:
-                self._absent.setdefault(whole, path)
-            elif now != stamp and (stamp is None or is_output):
-                self.make(path)
-            elif not self._is_made(whole) and (stat.S_ISREG(os.stat(whole).st_mode) if now else True):
-                self._read[whole] = path
-                self.build.depends_on_file(path)
-        for whole, path in list(self._given.items()):
-            if not self._is_made(whole) and not self._is_installed(whole):
-                self._read[whole] = path
-                self.build.depends_on_file(path)
         absent = [path for whole, path in self._absent.items() if not self._is_made(whole)]
         for path in absent:
             self.build.depends_on_absence(path)
@@ -245,6 +318,10 @@ class Recording:
                 self._facts["variable", name] = facts.digest_of(value)
 
         known = {fact: state for fact, state in list(self._facts.items()) if self._matters(fact)}
+        # Had the file been there, the build would have read it as it was.
+        for whole, path in self._read_back.items():
+            if _lies_in(self._absent, whole) and os.path.isfile(whole):
+                known["left", path] = facts.observe(("left", whole))
         paths = [*absent, *self._read.values(), *self._listed.values()]
         paths += [name for kind, name in known if kind in facts.OF_PATHS and (kind != "cwd" or is_rooted)]
         if not all(map(os.path.isabs, paths)):
@@ -290,14 +367,21 @@ class Recording:
         return 0 if is_tied else checkout.levels_to_share(paths)
 
 
-def _stamp(path: str) -> object:
+def _lies_in(places: Container[str], whole: str) -> bool:
+    while whole not in places and (parent := os.path.dirname(whole)) != whole:
+        whole = parent
+    return whole in places
+
+
+def _may_be_a_path(word: str) -> bool:
     try:
-        found = os.stat(path)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+        os.stat(word)
+    except (OSError, ValueError) as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
+    return True
 
 
 @functools.cache
 def _helpers() -> Cache[None]:
-    return Cache("threads of builds")
+    """Nothing is ever published here, so a build with a plain key always waits for the file system's tick."""
+    return Cache("helpers of builds")

@@ -19,7 +19,7 @@ from .._cache.store import HostStore
 from .._keys.names import look_up
 from . import programs
 from .checkout import installed_part
-from .recording import Recording, part_of, recordings
+from .recording import READING, Recording, part_of, recordings
 
 _OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + "/"
 # The frames of a build lie above one of this file.
@@ -132,12 +132,26 @@ def _stat(
     if "linecache" in caller.through or (asks_time and not is_users):  # It decides whether to read the file again.
         recording.read(path)
         return
-    kinds = ["kind" if follow_symlinks else "link"]
+    kinds = ["kind" if follow_symlinks else "link"] + ["mode"] * (is_users and "st_mode" in names)
     if not os.path.isdir(path):
         kinds += ["size"] * ("getsize" in through or "st_size" in names)
         # A caller that takes no field itself hands them all on.
         kinds += ["time"] * (asks_time or (is_users and bool(names) and not any(n[:3] == "st_" for n in names)))
     recording.look_at(path, *kinds)
+
+
+def _scan(recording: Recording, caller: _Caller, path: Any) -> None:
+    if not caller.counts:
+        return
+    recording.list(folder := _path("." if path is None else path))
+    # What the user's code asks of the entries raises no event.
+    if not caller.through and caller.code and installed_part(caller.code.co_filename) is None:
+        asks = {
+            "kinds in": ("is_dir", "is_file", "is_symlink", "st_mode"),
+            "sizes in": ("st_size",),
+            "times in": _TIMES,
+        }
+        recording.look_at(folder, *(kind for kind, names in asks.items() if not recording.names.isdisjoint(names)))
 
 
 def _counted(note: Callable[..., object]) -> Note:
@@ -155,14 +169,14 @@ def _start(recording: Recording, caller: _Caller, *command: Any) -> None:
 
 
 def _fork(recording: Recording, *_: object, **__: object) -> None:
-    if recording.may_read:
+    if not recording.names.isdisjoint(READING):
         recording.doubt = "it runs code in another process, where its reads are not seen: use threads, or pass compat="
 
 
 _EVENTS: dict[str, Note] = {
     "open": _open,
     "os.listdir": _counted(lambda recording, path: recording.list(_path("." if path is None else path))),
-    "os.scandir": _counted(lambda recording, path: recording.list(_path("." if path is None else path))),
+    "os.scandir": _scan,
     "os.mkdir": _make_folder,
     "os.remove": lambda recording, _, path, folder: recording.make(_path(path, folder)),
     "shutil.rmtree": lambda recording, _, path, folder=None: recording.make(_path(path, folder)),
@@ -257,6 +271,12 @@ def _open_in_folder(recording: Recording, caller: _Caller, path: Any, flags: int
         _open(recording, caller, _path(path, dir_fd), None, flags)
 
 
+def _read_environment(recording: Recording) -> None:
+    recording.learn("names of variables")
+    for name in os.environ:
+        recording.read_variable(name)
+
+
 _LSTAT = _function(functools.partial(_stat, follow_symlinks=False))
 # By the module, the class in it if any, and the name. A module that has not been imported is left alone.
 _SPIES: dict[tuple[str, str, str], Callable[[Any], object]] = {
@@ -269,6 +289,8 @@ _SPIES: dict[tuple[str, str, str], Callable[[Any], object]] = {
     ("pathlib", "_NormalAccessor", "stat"): _function(_stat),  # In Python 3.10.
     ("os", "_Environ", "__getitem__"): _method(_counted(lambda recording, name: recording.read_variable(_path(name)))),
     ("os", "_Environ", "__iter__"): _method(_counted(lambda recording: recording.learn("names of variables"))),
+    ("os", "_Environ", "__len__"): _method(_counted(lambda recording: recording.learn("names of variables"))),
+    ("os", "_Environ", "__repr__"): _method(_counted(_read_environment)),
     ("threading", "Thread", "start"): _spy_on_start,
     ("concurrent.futures.thread", "ThreadPoolExecutor", "submit"): _spy_on_submit,
     ("concurrent.futures.process", "ProcessPoolExecutor", "submit"): _method(_fork),

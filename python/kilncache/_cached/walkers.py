@@ -5,7 +5,9 @@ They add what only `@cached` needs. For a cache without a store, what cannot be 
 
 from __future__ import annotations
 
+import builtins
 import dataclasses
+import enum
 import functools
 import itertools
 import operator
@@ -17,7 +19,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .. import _native
-from .._keys.content import Content, is_plain, is_users_function
+from .._keys.content import Content, is_plain, is_users_function, lies_in_users_code
 from .._keys.frameworks import framework_form, unusual_settings
 from .._keys.names import derives, is_importable, module_of, package_of, qualified, requirements_of
 from .._keys.walker import SCALARS, Fields, Form, Local, Unfollowable, digest, perhaps_unused
@@ -25,20 +27,22 @@ from .bytecode import Chain, summary_of
 from .checkout import Checkout, installed_part
 from .memos import Memos, content_of, state_of
 from .reach import Reach
+from .recording import READING
 from .spies import UNSEEN
 from .writes import Place, Rule, Writes, rules_for
 
-#: Code that mentions none of these hardly reads a file or a variable.
-READING = frozenset(
-    "Popen check_output environ exists fromfile getenv glob is_file isfile iterdir listdir load loadtxt open "
-    "read_bytes read_csv read_text rglob scandir subprocess system walk".split()
-)
 _CONTAINERS = frozenset((tuple, list, dict, set, frozenset, Fields, _native.BuiltKey, *SCALARS))
 _CODE = (type, types.FunctionType, types.ModuleType)
 _NAMESPACES = (("argparse", "Namespace"), ("argparse", "_AttributeHolder"))
 # In memory, an object inside so many others counts by its identity alone.
 _DEEPEST = 40
-_MOST_CLASSES = 256
+MOST_CLASSES = 256
+# In memory, an argument's description gives way to its digest past this length, so that no key reaches a limit.
+_LONGEST = 1000
+# Attributes that the key has in another way, or leaves out on purpose.
+_DERIVED = frozenset(
+    f"__{name}__" for name in "annotations dataclass_fields dict doc firstlineno module signature".split()
+)
 
 _serials: dict[int, tuple[int, object]] = {}
 _next_serial = itertools.count()
@@ -90,7 +94,8 @@ class _Keying(Content):
         except Exception as error:
             if not self.setting.is_stored:
                 return self._identity(value)
-            if self.setting.home and isinstance(error, Unfollowable) and package_of(module_of(kind)):
+            is_packages = isinstance(error, Unfollowable) and not lies_in_users_code(error)
+            if self.setting.home and is_packages and package_of(module_of(kind)):
                 return {"installed": qualified(kind)}
             raise
         finally:
@@ -110,7 +115,7 @@ class _Keying(Content):
         kind: Any = type(value)
         is_by_identity = kind.__eq__ is object.__eq__ or derives(kind, "torch", "Tensor") or not _is_hashable(value)
         if is_by_identity and kind.__weakrefoffset__:
-            return {"is": _serial(value)}
+            return {"is": serial(value)}
         self.locals.append(Local(value, by_identity=is_by_identity))
         return {"is": -len(self.locals)}
 
@@ -124,9 +129,12 @@ class _Keying(Content):
         return {"written": self.shown[at]}
 
     def other(self, value: Any) -> Form:
-        return (
-            {"class": type(value), "path": str(value)} if isinstance(value, pathlib.PurePath) else super().other(value)
-        )
+        if isinstance(value, pathlib.PurePath):
+            return {"class": type(value), "path": str(value)}
+        form = super().other(value)
+        if type(fields := form.get("fields")) is Fields and self.mentions("vars", "__dict__"):
+            form["order"] = tuple(fields)
+        return form
 
     def _is_transparent(self, base: type) -> bool:
         is_namespace = base is types.SimpleNamespace or (module_of(base), base.__name__) in _NAMESPACES
@@ -183,6 +191,35 @@ class Followed(_Keying, Reach):
                 with perhaps_unused():
                     form["memo"] = self._alone(content_of(value), ".cache")
         return form
+
+    def _notes(self, code: Any) -> dict[str, object]:
+        """Also the attributes that are seldom the user's data, if some code mentions them."""
+        found = {name: each for name, each in vars(code).items() if name[:2] == "__" and not callable(each)}
+        found = {name: each for name, each in found.items() if name not in _DERIVED} | {"__name__": code.__name__}
+        found = {name: each for name, each in found.items() if self.mentions(name)}
+        with perhaps_unused():
+            notes = {name: self.variable(code, name, each, f".{name}") for name, each in found.items()}
+            if isinstance(code, enum.EnumMeta):
+                notes["members"] = self._set_on_enum(code)
+        return super()._notes(code) | notes
+
+    def _set_on_enum(self, kind: Any) -> object:
+        found = []
+        for holder in kind, *kind.__members__.values():
+            if holder is not kind:
+                self.watch(vars(holder))
+            names = [name for name in vars(holder) if name[0] != "_" and name not in kind.__members__]
+            found.append({name: self.variable(holder, name, vars(holder)[name], f".{name}") for name in names})
+        return found
+
+    def _global(self, namespace: dict[str, Any], chain: Chain) -> object:
+        """Also what a program has put among the built-in names."""
+        described = super()._global(namespace, chain)
+        added = vars(builtins).get(chain[0], builtins)
+        if chain[0] in namespace or not (type(added) in _CONTAINERS or is_users_function(added)):
+            return described
+        with perhaps_unused():
+            return described, super()._global(vars(builtins), chain)
 
     def _package(self, module: str) -> bool:
         top = module.partition(".")[0]
@@ -251,14 +288,16 @@ class Arguments(_Keying):
 
     def describe(self, value: Any, place: str = "") -> object:
         kind: Any = type(value)
-        if kind is str and not self._is_inside and ("." in value or "/" in value):
+        if kind is str and not self._is_inside:
             self.texts.append(value)
-        if kind in _CONTAINERS or self.setting.is_stored or self._is_inside or hasattr(kind, "__kiln_key__"):
+        is_container = kind in _CONTAINERS and kind is not dict  # A dict's form is twice as deep as the dict.
+        if is_container or self.setting.is_stored or self._is_inside or hasattr(kind, "__kiln_key__"):
             return super().describe(value, place)
         # In memory a result may hold the argument itself, so an object with equal content cannot stand for it.
         is_tensor = derives(kind, "torch", "Tensor")
         if kind.__eq__ is not object.__eq__ and not is_tensor:
-            return super().describe(value, place)
+            described = super().describe(value, place)
+            return described if len(repr(described)) <= _LONGEST else {"state": digest(described)}
         state = value
         if is_tensor:  # As in a `Cache`'s keys, which refuse one whose changes could not be seen.
             form: Any = framework_form(value)
@@ -277,15 +316,20 @@ class Arguments(_Keying):
         known = self._reach.met.get(id(value))
         return super().other(value) if known is None else {"global": known[1]}
 
-    def code(self, value: Any) -> Form:
+    def reading_of(self, value: Any) -> Followed:
+        """Of a class, a function or a module."""
         classes = self.setting.classes
         _, reach = classes.get(id(value), (None, None))
         if reach is None or not reach.holds() or not reach.names >= self._reach.names:
             reach = Followed(value, self.setting, self._at_start, self._reach)
             if type(value) is not types.FunctionType or is_importable(value):
-                if len(classes) >= _MOST_CLASSES:
+                if len(classes) >= MOST_CLASSES:
                     classes.clear()
                 classes[id(value)] = value, reach
+        return reach
+
+    def code(self, value: Any) -> Form:
+        reach = self.reading_of(value)
         self.shown |= reach.shown
         self.locals += reach.locals
         self.memos += reach.memos
@@ -294,7 +338,7 @@ class Arguments(_Keying):
         return {"code": reach.key}
 
 
-def _serial(value: object) -> int:
+def serial(value: object) -> int:
     """A number that no other object ever has. Unlike the object itself, it keeps a key plain and nothing alive."""
     at, forget = id(value), _serials.pop
     known = _serials.get(at)

@@ -55,7 +55,7 @@ class Writes:
         # Each variable's digest when it was last seen, the one that keys have for it, and a reference to its holder.
         self._known: dict[Place, tuple[str, str, object]] = {}
 
-    def shown(self, holder: object, name: str, now: str, rule: Rule, at_start: str | None) -> str:
+    def shown(self, holder: object, name: str, now: str, rule: Rule, at_start: str | None = None) -> str:
         """The digest for a key. At the end of a build, `at_start` is the one in that build's key."""
         place = id(holder), name
         last, shown, reference = self._known.get(place) or (now, now, self._refer_to(holder, place))

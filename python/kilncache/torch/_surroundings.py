@@ -16,10 +16,11 @@ from typing import Any
 
 from .._adapters.adapter import Seam
 from .._adapters.claims import Entries
-from .._adapters.native.commands import VARIABLES, Command, UnknownError
+from .._adapters.native.commands import Command, UnknownError
 from .._adapters.native.reads import Reads
 from .._adapters.native.recipe import FINGERPRINT_SIZE, Recipe
 from .._cache.log import warn
+from .._cached.compilers import VARIABLES
 
 SEAMS = {
     "torch._inductor.codecache:write": Seam("content extension"),

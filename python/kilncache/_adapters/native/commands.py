@@ -12,15 +12,12 @@ import tempfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
-# The variables that list folders to search. `VARIABLES` has the others too that a driver's plan does not show.
-SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
-VARIABLES = (*SEARCH_VARIABLES, "COMPILER_PATH", "GCC_EXEC_PREFIX", "LD_RUN_PATH", "LDEMULATION", "GNUTARGET")
+from ..._cached.compilers import LAUNCHERS, SEARCH_VARIABLES, SOURCE
+
 # These caches miss some of what is followed here, such as a new header that shadows another.
 WITHOUT_COMPILER_CACHES = {"CCACHE_DISABLE": "1", "SCCACHE_RECACHE": "1"}
 
-_LAUNCHERS = {"ccache", "sccache", "distcc", "icecc"}
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|`[^`]*`|\$\([^()]*\)""")
-_SOURCE = re.compile(r"[^-].*\.(c|cc|cp|cpp|cxx|c\+\+|cu|m|mm|s)", re.IGNORECASE)
 # With these a compiler reads or writes files that it does not name, or hides its includes.
 _NOT_FOLLOWED = re.compile(
     r"-f(profile-(use|arcs|generate|instr|sample)|auto-profile|branch-probabilities|test-coverage|modules|module-file"
@@ -73,11 +70,11 @@ class Command:
 
     def __init__(self, words: Sequence[str], folder: str, made: Collection[str] = ()) -> None:
         self.folder, self._made = folder, made
-        self.words = _expanded(words[1:] if os.path.basename(words[0]) in _LAUNCHERS else words, folder)
+        self.words = _expanded(words[1:] if os.path.basename(words[0]) in LAUNCHERS else words, folder)
         if "-o" not in self.words[:-1]:
             raise UnknownError(f"{self.words[0]} is not run as a compiler")
         self.output = self.path(self.words[self.words.index("-o") + 1])
-        self.sources = [word for word in self.words[1:] if _SOURCE.fullmatch(word)]
+        self.sources = [word for word in self.words[1:] if SOURCE.fullmatch(word)]
         self.is_nvcc = "nvcc" in os.path.basename(self.words[0])
         self.links = not self.is_nvcc and not {"-c", "-S", "-E"} & {*self.words}
         self.version = ""

@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from ..._cache.log import warn
+from ..._cached.facts import stamp
 from ..._keys.walker import digest
 from .. import libraries
 from ..claims import Claim, Entries
 from .commands import WITHOUT_COMPILER_CACHES, Command, UnknownError, split
-from .reads import Reads, stamp
+from .reads import Reads
 from .recipe import FINGERPRINT_SIZE, Recipe
 
 _PREFIX = "".join(f"{name}={value} " for name, value in WITHOUT_COMPILER_CACHES.items())

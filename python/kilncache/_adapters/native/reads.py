@@ -18,15 +18,6 @@ def identity(path: str) -> tuple[int, int]:
     return found.st_dev, found.st_ino
 
 
-def stamp(path: str) -> tuple[int, ...] | None:
-    """Changes with each write to the file."""
-    try:
-        found = os.stat(path)
-    except OSError:
-        return None
-    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
-
-
 def _condensed(absences: Iterable[str]) -> Iterator[str]:
     """An absent folder stands for the many headers that were not found below it."""
     exists, below = functools.cache(os.path.exists), collections.defaultdict(list)

@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from ..._cache.ticket import Build
+from ..._cached.compilers import SEARCH_VARIABLES, VARIABLES
 from ..._keys.walker import digest
 from ..claims import Claim, Entries
 from ..libraries import digest_of
 from . import compiler, linker
-from .commands import SEARCH_VARIABLES, VARIABLES, Command, UnknownError
+from .commands import Command, UnknownError
 from .reads import Reads
 
 T = TypeVar("T")
