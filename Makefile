@@ -23,4 +23,4 @@ export AZURE_IMDS_ENDPOINT := http://127.0.0.1:1
 .DEFAULT_GOAL := build
 
 # A file's prerequisites may use the variables of those before it.
-include $(addprefix make/,deps.mk build.mk frameworks.mk test.mk stress.mk bench.mk dist.mk style.mk)
+include $(addprefix make/,deps.mk build.mk frameworks.mk serving.mk test.mk stress.mk bench.mk dist.mk style.mk)

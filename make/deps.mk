@@ -13,10 +13,10 @@ OLDER_JAX := 0.6.1 0.7.2 0.8.3 0.9.2 0.11.2
 # For the newest JAX, and for the oldest.
 FLAX := $(CURDIR)/.deps/flax-0.12.8
 OLD_FLAX := $(CURDIR)/.deps/flax-0.10.7
-# The newest release of each, and the one before it. `make test-all` takes PyTorch from conda-forge, which is smaller.
+# The newest releases of each, and the PyTorch that vLLM pins. `make test-all` takes PyTorch from conda-forge, which is smaller.
 TRITON := 3.9.0 3.8.0
 NUMBA := 0.68.1 0.67.0
-PYTORCH := 2.16.0 2.15.0
+PYTORCH := 2.16.0 2.15.0 2.14.0
 NUMPY := numpy==2.4.6
 FREE_THREADED := $(DEPS)/cpython-3.14t
 CROSS := $(DEPS)/cross

@@ -15,11 +15,12 @@ test: test-rust test-layers test-loom test-cpp test-abi test-release test-python
 endif
 
 # Each further suite has a large dependency, which its target installs.
-test-all: test test-examples test-jax-newest test-libtorch test-ffi test-torch test-adapters test-gt4py test-remote test-soak
+test-all: test test-examples test-jax-newest test-libtorch test-ffi test-torch test-adapters test-serving-short test-gt4py \
+	test-remote test-soak
 
 # Each supported version of a framework. Too slow for every change.
 test-wide: test-jax test-jax-wide test-jax-newest $(OLDER_JAX_TESTS) test-flax-oldest test-torchref test-torch-xla \
-	$(ADAPTER_TESTS) test-native-builds test-remote-wide test-million test-posix test-free-threaded \
+	$(ADAPTER_TESTS) test-native-builds test-serving test-remote-wide test-million test-posix test-free-threaded \
 	check-macos test-dist test-bazel
 
 test-rust:

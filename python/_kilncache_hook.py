@@ -11,7 +11,21 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-FRAMEWORKS = ("jax", "torch", "triton", "numba")
+# Each adapter, and the module whose import turns it on.
+FRAMEWORKS = {
+    "jax": "jax",
+    "torch": "torch",
+    "triton": "triton",
+    "numba": "numba",
+    "vllm": "vllm.compilation.decorators",
+    "sglang": "sglang.kernels.jit.utils.compile",
+    "flashinfer": "flashinfer.jit.core",
+    "tvm_ffi": "tvm_ffi.cpp.extension",
+    "cute": "cutlass",
+    "tilelang": "tilelang",
+    "warp": "warp",
+}
+_OTHER_NAMES = {"pytorch": "torch", "inductor": "torch", "cutlass": "cute", "cute_dsl": "cute", "tvmffi": "tvm_ffi"}
 
 
 class _Finder:
@@ -72,12 +86,12 @@ def start() -> None:
         return
     sys.meta_path.insert(0, _finder)
     typed = os.environ["KILN_ENABLE"].lower().translate(dict.fromkeys(map(ord, ",;:\"'[]"), " "))
-    words = {"torch" if word in ("pytorch", "inductor") else word for word in typed.split()}
+    words = {_OTHER_NAMES.get(word, word) for word in typed.replace("-", "_").split()}
     everything, nothing = {"all", "1", "on", "true", "yes"}, {"none", "0", "off", "false", "no"}
     if unknown := words - {*FRAMEWORKS, *everything, *nothing}:
         from kilncache._cache.log import warn
 
         warn(f"KILN_ENABLE has {min(unknown)!a}, which is ignored: use {', '.join(FRAMEWORKS)} or all")
-    for name in FRAMEWORKS:
+    for name, module in FRAMEWORKS.items():
         if name in words or words & everything:
-            when_imported(name, lambda name=name: _enable(name))  # type: ignore[misc]
+            when_imported(module, lambda name=name: _enable(name))  # type: ignore[misc]

@@ -1,6 +1,10 @@
-"""Simulated machines: each has its own home, temporary folder, first tier and copy of the programs."""
+"""Simulated machines: each has its own home, temporary folder, first tier and copy of the programs.
+
+A test module has `VARIABLES` for its machines. In `INSTALLED` it may name packages that each installs in its own home.
+"""
 
 import contextlib
+import importlib.util
 import itertools
 import os
 import shutil
@@ -32,11 +36,22 @@ class Run(subprocess.Popen):
         return SimpleNamespace(**said, warnings=warnings, log=self.log.read_text())
 
 
+def link_or_copy(source, target):
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)
+
+
 class Machine:
-    def __init__(self, home, variables, stack):
+    def __init__(self, home, variables, packages, stack):
         self.home, self._stack = home, stack
         self.programs = shutil.copytree(Path(__file__).with_name("programs"), home / "programs")
         (home / "tmp").mkdir()
+        for name in packages:
+            (folder,) = importlib.util.find_spec(name).submodule_search_locations
+            shutil.copytree(folder, home / "site-packages" / name, copy_function=link_or_copy)
+        variables = {"PYTHONPATH": f"{home}/site-packages:{os.environ['PYTHONPATH']}"} | variables
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(("KILN_", "XDG_"))}
         self._variables = inherited | {"HOME": home, "TMPDIR": home / "tmp", "KILN_STORE": home / "store"} | variables
 
@@ -55,8 +70,10 @@ class Machine:
         return self.start(program, **variables).finish()
 
     def edit(self, name, old, new):
+        """`name` starts at the programs, so a package's file is in `../site-packages`."""
         text = (self.programs / name).read_text()
         assert old in text
+        (self.programs / name).unlink()  # It may be a link to what all machines have.
         (self.programs / name).write_text(text.replace(old, new))
         return self
 
@@ -72,5 +89,6 @@ def machine(request, tmp_path, valkey):
     """Makes a machine. Those of one test share a prefix on Valkey."""
     numbers = itertools.count()
     shared = request.module.VARIABLES | {"KILN_REMOTE": valkey.location(f"{tmp_path.name}:")}
+    packages = getattr(request.module, "INSTALLED", ())
     with contextlib.ExitStack() as stack:
-        yield lambda **variables: Machine(tmp_path / f"machine{next(numbers)}", shared | variables, stack)
+        yield lambda **variables: Machine(tmp_path / f"machine{next(numbers)}", shared | variables, packages, stack)
