@@ -1,16 +1,15 @@
 """torch.compile of distilgpt2 on simulated machines: KILN_ENABLE=torch beside torch's own Redis cache, on one Valkey.
 
-Three machines start together, and then a fourth. Each has its own home, temporary folder and first tier.
+Three machines start together, and then a fourth.
 """
 
-import json
 import os
-import resource
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+from machines import run
 from servers import HOST, Valkey
 
 PROGRAM = """
@@ -24,23 +23,6 @@ with torch.no_grad():
 print(json.dumps([logits.argmax(-1).tolist(), time.time() - started, time.time() - loaded]))
 """
 
-
-def run(folder: str, count: int, variables: dict[str, str]) -> tuple[float, list[list[float]]]:
-    """The CPU seconds of all the machines, and what each printed."""
-
-    def start(home: str) -> subprocess.Popen[bytes]:
-        own = {"HOME": home, "TMPDIR": home, "KILN_STORE": f"{home}/store"}
-        return subprocess.Popen(
-            [sys.executable, "-c", PROGRAM], env=os.environ | variables | own, stdout=subprocess.PIPE
-        )
-
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    printed = [
-        json.loads(each.communicate()[0]) for each in [start(tempfile.mkdtemp(dir=folder)) for _ in range(count)]
-    ]
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before, printed
-
-
 os.environ.setdefault("HF_HOME", str(Path(__file__).resolve().parents[1] / ".deps/models"))
 subprocess.run([sys.executable, "-c", PROGRAM.partition("tokens, ")[0]], check=True)
 os.environ["HF_HUB_OFFLINE"] = "1"
@@ -52,7 +34,7 @@ with tempfile.TemporaryDirectory() as folder, Valkey(Path(folder, "valkey")) as 
     }
     figures, results = {}, []
     for name, variables in caches.items():
-        (seconds, three), (_, (fourth,)) = run(folder, 3, variables), run(folder, 1, variables)
+        (seconds, three), (_, (fourth,)) = (run(PROGRAM, folder, count, variables) for count in (3, 1))
         assert server.keys(), "the cache was not used"
         server.command("FLUSHALL")
         figures[name] = seconds, fourth[1], fourth[2]

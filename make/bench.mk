@@ -9,7 +9,7 @@ CONFIGURE_BENCH = $(CONFIGURE) -B $(BENCH_BUILD) -DKILN_CARGO_PROFILE=release -D
 BENCH_PYTHON = PYTHONPATH="$(abspath $(BENCH_BUILD))/site:$(HELPERS)" $(VENV)/bin/python
 
 bench: bench-dispatch bench-dispatch-rust bench-executor bench-python-hits bench-hit $(CPP_BENCHES) bench-python bench-remote bench-background bench-pjrt \
-	bench-waiting bench-inductor bench-directory bench-dependencies
+	bench-waiting bench-inductor bench-directory bench-dependencies bench-flashinfer bench-vllm bench-compile
 
 bench-hit: tools torch peers
 	$(CONFIGURE_BENCH) -DKILN_TORCH_DIR="$(TORCH)" -DKILN_PEERS_DIR="$(DEPS)/peers"
@@ -51,6 +51,16 @@ bench-waiting: bench-package clouds
 bench-inductor: bench-package servers $(DEPS)/transformers/.stamp
 	PYTHONPATH="$(abspath $(BENCH_BUILD))/site:$(HELPERS):$(DEPS)/transformers" $(TORCH)/bin/python benches/inductor.py
 
+# $(1) is a library.
+BENCH_SERVING = $(WITH_CUDA) PYTHONDONTWRITEBYTECODE= \
+	PYTHONPATH="$(abspath $(BENCH_BUILD))/site:$(HELPERS):$(DEPS)/serving-$(1)/site-packages:$(CURDIR)/python/tests/adapters/programs"
+
+bench-flashinfer bench-vllm: bench-%: bench-package servers $(SERVING)/.stamp $(CUDA)/lib64 $(DEPS)/serving-%/.stamp
+	$(call BENCH_SERVING,$*) $(SERVING)/bin/python benches/$*_start.py
+
+bench-compile: bench-package $(CUDA)/lib64 $(DEPS)/serving-deep_gemm/.stamp $(DEPS)/ccache/.stamp
+	$(call BENCH_SERVING,deep_gemm) $(VENV)/bin/python benches/compile.py $(BENCH_BUILD)/bin/kilncache $(DEPS)/ccache/bin/ccache
+
 bench-background: bench-package servers
 	$(BENCH_PYTHON) benches/background.py
 
@@ -75,6 +85,6 @@ bench-package: tools python-tools jax
 chart:
 	$(PYTHON) benches/chart.py $(BENCH_BUILD)/hits.csv docs/hits.svg
 
-.PHONY: bench-dispatch-rust bench-executor
+.PHONY: bench-dispatch-rust bench-executor bench-flashinfer bench-vllm bench-compile
 .PHONY: bench bench-hit bench-python bench-warm-start bench-python-hits bench-remote bench-waiting bench-inductor
 .PHONY: bench-dependencies bench-directory bench-background bench-pjrt bench-package chart $(CPP_BENCHES)

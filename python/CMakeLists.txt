@@ -52,6 +52,12 @@ else()
   foreach(file IN ITEMS kilncache.pth _kilncache_hook.py)
     file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/${file}" "${PROJECT_BINARY_DIR}/site/${file}" SYMBOLIC)
   endforeach()
+  # What pip makes of the scripts in pyproject.toml.
+  foreach(script IN ITEMS kilncache-compile kilncache-nvcc)
+    file(GENERATE OUTPUT "${PROJECT_BINARY_DIR}/bin/${script}"
+      CONTENT "#!${Python_EXECUTABLE}\nfrom kilncache._adapters.native.wrapper import main\nmain()\n"
+      FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
+  endforeach()
   # Python reads no .pth file on PYTHONPATH.
   file(WRITE "${PROJECT_BINARY_DIR}/site/sitecustomize.py" "import os, site\nsite.addsitedir(os.path.dirname(__file__))\n")
 endif()

@@ -31,6 +31,12 @@ pub struct Args {
 pub enum Command {
     /// Run a command with the cache switched on, and then say what it compiled, loaded and saved
     Run(Run),
+    /// Run gcc, clang or nvcc on one source, unless a store has the output. It needs the Python package
+    Compile {
+        /// The compiler and its arguments. Its exit code becomes this one's
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
     /// Try reading, writing, claims and credentials, and say what is wrong and what to do
     Doctor {
         #[arg(help = STORE)]
@@ -131,7 +137,7 @@ pub struct Run {
     /// The first tier's budget [default: $KILN_MAX_SIZE]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub max_size: Option<u64>,
-    /// Which of jax, torch, triton and numba to cache [default: $KILN_ENABLE, or all]
+    /// The frameworks to cache, such as jax,torch,vllm [default: $KILN_ENABLE, or all]
     #[arg(long, value_name = "NAMES")]
     pub enable: Option<OsString>,
     /// The command and its arguments. Its exit code becomes this one's

@@ -4,6 +4,7 @@
 
 mod args;
 mod catalog;
+mod compile;
 mod copy;
 mod dependencies;
 mod fault;
@@ -32,6 +33,7 @@ fn run(command: Command, work: &Work) -> Result<Report> {
     let open = |store: Option<std::ffi::OsString>| Admin::open(store.as_deref(), false, false);
     match command {
         Command::Run(_) => unreachable!("it has no report"),
+        Command::Compile { command } => Err(compile::hand_over(&command)),
         Command::Doctor { store } => inspect::doctor(store.as_deref()),
         Command::Stats { store, filter, prometheus } => stats::stats(&open(store)?, &filter, prometheus, work),
         Command::Ls { store, filter, order } => inspect::ls(&open(store)?, &filter, &order, work),

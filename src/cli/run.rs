@@ -20,8 +20,6 @@ use crate::args::Run;
 use crate::fault::Fault;
 use crate::output;
 
-const EVERY_ADAPTER: &str = "jax,torch,triton,numba";
-
 type Figures = [u64; FIGURES.len()];
 
 /// Ends as the command did.
@@ -29,7 +27,7 @@ pub fn run(Run { store, remote, max_size, enable, command }: Run, as_json: bool)
     let failure = |what: &str, error: io::Error| Error::new(ErrorKind::Io, format!("{what}: {error}"));
     let tally =
         tempfile::NamedTempFile::with_prefix("kilncache-").map_err(|error| failure("cannot make a file", error))?;
-    let enable = enable.or_else(|| std::env::var_os("KILN_ENABLE")).unwrap_or(EVERY_ADAPTER.into());
+    let enable = enable.or_else(|| std::env::var_os("KILN_ENABLE")).unwrap_or("all".into());
     // Opening it refuses a slip before the command starts, and makes a directory. The command may leave the current one.
     let checked = |location: OsString| {
         Store::open(Some(&location), StoreOptions::default())?;

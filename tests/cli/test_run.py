@@ -31,7 +31,7 @@ def run(*arguments, **options):
 def test_it_sets_the_variables_and_leaves_the_commands_arguments_and_output_alone(tmp_path):
     show = 'echo "$KILN_ENABLE $KILN_STORE $KILN_REMOTE $KILN_MAX_SIZE $0"; exit 7'
     done = run("run", "--store", tmp_path, "--remote=/far", "--max-size=2 kB", "--", "sh", "-c", show, "--json")
-    assert (done.returncode, done.stdout) == (7, f"jax,torch,triton,numba {tmp_path} /far 2000B --json\n")
+    assert (done.returncode, done.stdout) == (7, f"all {tmp_path} /far 2000B --json\n")
     assert "nothing was compiled" in done.stderr
 
 

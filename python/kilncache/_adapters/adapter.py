@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import types
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -89,6 +90,11 @@ def replace(owner: Any, name: str, hook: Callable[[Call], Any]) -> None:
         return hook(Call(bound.arguments, functools.partial(original, *args, **kwargs)))
 
     setattr(owner, name, type(found)(replacement) if isinstance(found, staticmethod | classmethod) else replacement)
+
+
+def replace_subprocess(module: Any, name: str, hook: Callable[..., Any]) -> None:
+    """For a module that shows its compiler's command to nothing but this function of `subprocess`."""
+    module.subprocess = types.SimpleNamespace(**vars(module.subprocess) | {name: hook})
 
 
 # ---- Caches ----

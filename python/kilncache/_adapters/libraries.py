@@ -20,6 +20,11 @@ def host() -> str:
     return f"{sysconfig.get_config_var('SOABI')} {''.join(platform.libc_ver())}"
 
 
+def folder_of(package: str) -> Path:
+    """Of a package that has been imported."""
+    return Path(str(sys.modules[package].__file__)).parent
+
+
 def digest_of(path: str | Path) -> str:
     hasher = hashlib.sha256()
     with open(path, "rb") as file:
@@ -38,7 +43,7 @@ class Places:
     """Names for the folders that differ among machines: Python's, a framework's, and those given."""
 
     def __init__(self, framework: str, folders: Mapping[str, str | Path] = {}) -> None:
-        site = Path(str(sys.modules[framework].__file__)).parents[1]
+        site = folder_of(framework).parent
         named = {"<python>": sys.base_prefix, "<environment>": sys.prefix, "<packages>": site, **folders}
         self._names = {os.path.abspath(folder): name for name, folder in reversed(named.items())}
         longest_first = sorted(self._names, key=len, reverse=True)
@@ -50,13 +55,13 @@ class Places:
         return self._pattern.sub(lambda found: self._names[found[1]], text)
 
 
-def write(content: bytes, path: str | Path) -> str:
+def write(content: bytes, path: str | Path, *, is_executable: bool = True) -> str:
     """Makes the file appear whole."""
     target = Path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-        (written := Path(folder, "file")).write_bytes(content)
-        written.chmod(0o755)
+        (written := Path(folder, "file")).touch(0o777 if is_executable else 0o666)
+        written.write_bytes(content)
         written.replace(target)
     return str(target)
 

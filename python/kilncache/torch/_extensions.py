@@ -17,7 +17,7 @@ SEAMS = {
         calls="get_version bump_version_if_changed _write_ninja_file_and_build_library"
     ),
     "torch.utils.cpp_extension:_write_ninja_file_and_build_library": Seam(
-        "name build_directory is_standalone", calls="_run_ninja_build"
+        "name build_directory", calls="_run_ninja_build"
     ),
     "torch.utils.cpp_extension:_prepare_ldflags": Seam(calls="TORCH_LIB_PATH"),
     "torch.utils.cpp_extension:_run_ninja_build": Seam(),
@@ -65,8 +65,7 @@ def install(entries: Entries) -> None:
         if (request := _request.get()) is None:  # setuptools runs ninja too.
             return call.proceed()
         name, folder = request["name"], request["build_directory"]
-        target = name if request["is_standalone"] else f"{name}.so"
-        builds[name] = NinjaBuild(entries, {"extension": name}, folder, target, covered=[module.TORCH_LIB_PATH])
+        builds[name] = NinjaBuild(entries, {"extension": name}, folder, covered=[module.TORCH_LIB_PATH], will_load=True)
         return builds[name].run(call.proceed)
 
     replace(module.ExtensionVersioner, "bump_version_if_changed", bump_version)

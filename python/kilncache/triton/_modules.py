@@ -9,14 +9,12 @@ import re
 import subprocess
 import sys
 import sysconfig
-import types
 from pathlib import Path
 from typing import Any
 
-from .._adapters.adapter import Call, Seam, replace
+from .._adapters.adapter import Call, Seam, replace, replace_subprocess
 from .._adapters.claims import Entries, assigned
 from .._adapters.libraries import Places, digest_of, host, install
-from .._cache.log import warn
 
 SEAMS = {
     "triton.runtime.build:_build": Seam(
@@ -41,41 +39,18 @@ def _is_self_contained(arguments: dict[str, Any]) -> bool:
     return source.is_relative_to(package) or not has_more
 
 
-def _as_followed(words: list[str], renamed: dict[str, str]) -> list[str]:
-    """The same command, without what would tie its entry to Triton's temporary folders."""
-    # Python's headers use `__FILE__` only for assertions, as a system's do. They are searched last either way.
-    last = [each for each in words if each.startswith("-I")][-1]
-    if os.path.isfile(os.path.join(last[2:], "Python.h")):
-        renamed = renamed | {last: f"-isystem{last[2:]}"}
-    return [renamed.get(each, each) for each in words]
-
-
 def _run_compiler(entries: Entries, words: list[str], **options: Any) -> None:
-    run = functools.partial(subprocess.check_call, words, **options)
+    def run() -> bytes:
+        subprocess.check_call(words, **options)
+        return b""
+
     if (name := _followed.get()) is None:
         run()
         return
-    # Few programs get here, and these are slow to import.
-    from .._adapters.native.commands import Command, UnknownError
-    from .._adapters.native.recipe import Recipe
+    from .._adapters.native.once import run_once  # Few programs get here, and it is slow to import.
 
-    target = words[words.index("-o") + 1]
-    try:
-        recipe = Recipe([Command(_as_followed(words, {target: name}), os.getcwd())])
-    except UnknownError as error:
-        warn(f"{name} is not stored: {error}")
-        run()
-        return
-    with entries.claim() as claim:
-        if recipe.load(claim, {"module": name, "host": host()}, lambda data: install(data, target)) is not None:
-            return
-        (reads,) = recipe.follow()
-        run()
-        if reads.doubt:
-            warn(f"{name} is not stored: {reads.doubt}")
-        elif claim.ticket is not None:
-            recipe.tell(claim.ticket, reads)
-            claim.publish(Path(target).read_bytes)
+    pythons_headers = sysconfig.get_path("include")
+    run_once(entries, {"module": name, "host": host()}, words, os.getcwd(), run, libraries=[pythons_headers])
 
 
 def _build(entries: Entries, call: Call) -> Any:
@@ -93,8 +68,6 @@ def _build(entries: Entries, call: Call) -> Any:
 
 
 def take_over(build: Any, entries: Entries) -> None:
-    """`build` is Triton's module, which gives its compiler's command to nothing but `subprocess`."""
+    """`build` is Triton's module."""
     replace(build, "_build", functools.partial(_build, entries))
-    build.subprocess = types.SimpleNamespace(
-        **vars(subprocess) | {"check_call": functools.partial(_run_compiler, entries)}
-    )
+    replace_subprocess(build, "check_call", functools.partial(_run_compiler, entries))

@@ -52,7 +52,7 @@ def run_ninja():
     print("compiled", *(line.split()[-1] for line in said.stdout.splitlines() if line.startswith("[")))
 
 if hasattr(builtins, "entries"):
-    NinjaBuild(entries, {"library": "answer"}, folder, "answer.so").run(run_ninja)
+    NinjaBuild(entries, {"library": "answer"}, folder).run(run_ninja)
 else:
     run_ninja()
 answer = ctypes.CDLL(folder / "answer.so").answer

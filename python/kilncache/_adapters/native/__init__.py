@@ -2,5 +2,6 @@
 
 The driver says what it would run (`commands.py`), and that is the key (`recipe.py`). On a miss, the preprocessor and
 the linker run once more to say what they read (`compiler.py`, `lookups.py`, `linker.py`), and that is the dependencies
-(`reads.py`). `ninja.py` puts these around a ninja build. Nothing here knows of a framework.
+(`reads.py`). `ninja.py` puts these around a ninja build, and `once.py` around one command, which `wrapper.py` offers as
+`kilncache compile`. Nothing here knows of a framework.
 """

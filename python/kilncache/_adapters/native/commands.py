@@ -23,6 +23,27 @@ _NOT_FOLLOWED = re.compile(
     r"-f(profile-(use|arcs|generate|instr|sample)|auto-profile|branch-probabilities|test-coverage|modules|module-file"
     r"|cuda-is-device|sycl|openmp-targets|plugin|pass-plugin).*|-gsplit-dwarf.*|-split-dwarf-file|-ivfsoverlay|-I-|-P"
 )
+_SHORT = {
+    "--compile": "-c",
+    "--cubin": "-cubin",
+    "--define-macro": "-D",
+    "--dependency-output": "-MF",
+    "--dependency-target-name": "-MT",
+    "--fatbin": "-fatbin",
+    "--generate-dependencies": "-M",
+    "--generate-dependencies-with-compile": "-MD",
+    "--generate-dependency-targets": "-MP",
+    "--generate-nonsystem-dependencies": "-MM",
+    "--generate-nonsystem-dependencies-with-compile": "-MMD",
+    "--include-path": "-I",
+    "--output-file": "-o",
+    "--preprocess": "-E",
+    "--ptx": "-ptx",
+    "--system-include": "-isystem",
+}
+# These name an output, ask for a dependency file or say how many threads to use. None changes what is compiled.
+_ASIDE = re.compile(r"-MM?D|-MP|-M[FTQ].+")
+_ASIDE_WITH_VALUE = ("-o", "-MF", "-MT", "-MQ", "--threads")
 _MOST_RESPONSE_FILES = 100
 
 
@@ -61,6 +82,26 @@ def _expanded(words: Iterable[str], folder: str) -> list[str]:
     raise UnknownError(f"a command has over {_MOST_RESPONSE_FILES} response files")
 
 
+def in_short(words: Iterable[str]) -> list[str]:
+    """With one spelling of the flags that are read here."""
+    short = []
+    for word in words:
+        flag, has_value, value = word.partition("=")
+        short += [_SHORT[flag], value] if has_value and flag in _SHORT else [_SHORT.get(word, word)]
+    return short
+
+
+def _set_aside(words: Iterable[str]) -> tuple[list[str], list[str]]:
+    kept: list[str] = []
+    asides: list[str] = []
+    for word in (rest := iter(words)):
+        if word in _ASIDE_WITH_VALUE:
+            asides += word, next(rest, "")
+        else:
+            (asides if _ASIDE.fullmatch(word) or word.partition("=")[0] in _ASIDE_WITH_VALUE else kept).append(word)
+    return kept, asides
+
+
 class Command:
     """One run of gcc, clang or nvcc in `folder`. `made` has the files that earlier commands make, by absolute path.
 
@@ -70,13 +111,15 @@ class Command:
 
     def __init__(self, words: Sequence[str], folder: str, made: Collection[str] = ()) -> None:
         self.folder, self._made = folder, made
-        self.words = _expanded(words[1:] if os.path.basename(words[0]) in LAUNCHERS else words, folder)
+        self.words = in_short(_expanded(words[1:] if os.path.basename(words[0]) in LAUNCHERS else words, folder))
         if "-o" not in self.words[:-1]:
             raise UnknownError(f"{self.words[0]} is not run as a compiler")
         self.output = self.path(self.words[self.words.index("-o") + 1])
-        self.sources = [word for word in self.words[1:] if SOURCE.fullmatch(word)]
+        self._arguments, self.asides = _set_aside(self.words[1:])
+        self.sources = [word for word in self._arguments if SOURCE.fullmatch(word)]
         self.is_nvcc = "nvcc" in os.path.basename(self.words[0])
         self.links = not self.is_nvcc and not {"-c", "-S", "-E"} & {*self.words}
+        self.is_for_device = self.is_nvcc and bool({"-cubin", "-fatbin", "-ptx"} & {*self.words})
         self.version = ""
         self.plan: list[list[str]] = []
         self.hosts: list[Command] = []
@@ -104,18 +147,16 @@ class Command:
     def toolchain(self) -> str | None:
         """The folder that holds the driver's `bin` and its compiler, unless it is the system's."""
         prefix = Path(self.path(shutil.which(self.words[0]) or self.words[0])).resolve().parent.parent
-        has_compiler = any(Path(os.path.realpath(step[0])).is_relative_to(prefix) for step in self.plan)
+        programs = (Path(self.path(step[0])).resolve() for step in self.plan if "/" in step[0])
+        has_compiler = any(program.is_relative_to(prefix) for program in programs)
         return str(prefix) if has_compiler and str(prefix) not in ("/", "/usr", "/usr/local") else None
 
     def arguments(self, stand_in: str = "", replaced: Collection[str] = ()) -> list[str]:
-        """Without the flags that name outputs. `stand_in` takes the place of `replaced` and of the `made` files."""
-        kept, words = [], iter(self.words[1:])
-        for word in words:
-            if word in ("-o", "-MF", "-MT", "-MQ"):
-                next(words, None)
-            elif word not in ("-MD", "-MMD", "-MP"):
-                kept.append(stand_in if stand_in and (word in replaced or self.path(word) in self._made) else word)
-        return kept
+        """Without the asides. `stand_in` takes the place of `replaced` and of the `made` files."""
+        return [
+            stand_in if stand_in and (word in replaced or self.path(word) in self._made) else word
+            for word in self._arguments
+        ]
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[tuple[str, str]]:
@@ -145,7 +186,8 @@ class Command:
         # `-march=native` gives the cache sizes of the core that the driver happens to run on. They change no result.
         lines = [re.sub(r"(l\d-cache-size=)\d+", r"\1", line) for line in self._ask("-###")]
         self.version = next((line.strip() for line in lines if line.startswith("gcc version ")), "".join(lines[:1]))
-        self.plan = [shlex.split(line) for line in lines if line.startswith(" ") and line != " (in-process)"]
+        steps = (line.replace("\\$", "$") for line in lines if line.startswith(" ") and line != " (in-process)")
+        self.plan = [*map(shlex.split, steps)]
 
     def _ask_nvcc(self) -> None:
         for line in (line[3:] for line in self._ask("--dryrun") if line.startswith("#$ ")):

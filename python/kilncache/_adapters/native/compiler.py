@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from . import lookups
@@ -66,7 +66,7 @@ class _Search:
         return found
 
 
-def _follow(command: Command, reads: Reads, toolchain: str | None, *flags: str) -> bool:
+def _follow(command: Command, reads: Reads, is_library: Callable[[str], bool], *flags: str) -> bool:
     """Returns whether gcc has a precompiled header to consider."""
     done = command.run(*command.arguments(), *_FLAGS, *flags)
     search, text = _Search(command, os.fsdecode(done.stderr), reads), done.stdout
@@ -81,7 +81,7 @@ def _follow(command: Command, reads: Reads, toolchain: str | None, *flags: str) 
     for name, first in [("<stdc-predef.h>", []), *openers]:
         spellings |= {identity(path): path for path in search.find(name, first)}
 
-    stack, is_system, is_first = [os.path.dirname(source)], {source: False}, True
+    stack, is_system, is_first = [os.path.dirname(source)], {source: is_library(source)}, True
     for entered, flag, system, directive, operand in _LINE.findall(text):
         if directive:
             name = os.fsdecode(operand)
@@ -97,7 +97,8 @@ def _follow(command: Command, reads: Reads, toolchain: str | None, *flags: str) 
             printed = command.path(_unescaped(entered))
             if not os.path.isfile(printed) or (path := spellings.get(identity(printed))) is None:
                 raise UnknownError(f"the search that led to {printed} cannot be repeated")
-            is_system.setdefault(path, bool(system or toolchain and path.startswith(f"{toolchain}/")))
+            if path not in is_system:
+                is_system[path] = bool(system) or is_library(path)
             folder, printed_folder = os.path.dirname(path), os.path.dirname(printed)
             stack.append(folder if identity(folder) == identity(printed_folder) else printed_folder)
 
@@ -134,10 +135,10 @@ def _follow_texts(command: Command, search: _Search, is_system: dict[str, bool],
         reads.pinned |= {path for path in is_system if not is_system[path]}
 
 
-def follow(command: Command, reads: Reads, toolchain: str | None) -> None:
-    """The headers below `toolchain` count as the system's, though nvcc adds its own with `-I`."""
+def follow(command: Command, reads: Reads, is_library: Callable[[str], bool]) -> None:
+    """A library's file counts as a system header, whichever flag leads to it."""
     if len(command.sources) > 1:
         raise UnknownError("a command compiles several sources")
     # A precompiled header may be older than its source, and so lead to other includes.
-    if _follow(command, reads, toolchain):
-        _follow(command, reads, toolchain, "-fpch-preprocess")
+    if _follow(command, reads, is_library):
+        _follow(command, reads, is_library, "-fpch-preprocess")

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import subprocess
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 
 from ..._cache.log import warn
 from ..._cached.facts import stamp
 from ..._keys.walker import digest
-from .. import libraries
 from ..claims import Claim, Entries
+from ..libraries import install, write
 from .commands import WITHOUT_COMPILER_CACHES, Command, UnknownError, split
 from .reads import Reads
-from .recipe import FINGERPRINT_SIZE, Recipe
+from .recipe import FINGERPRINT_SIZE, Folders, Recipe, label
 
 _PREFIX = "".join(f"{name}={value} " for name, value in WITHOUT_COMPILER_CACHES.items())
 _RULE = re.compile(rb"^([ \t]+command[ \t]*=[ \t]*)(?:%s)?" % _PREFIX.encode(), re.MULTILINE)
@@ -44,9 +45,10 @@ class _Output:
 
 
 class NinjaBuild:
-    """The making of `target` by the build.ninja in `folder`. The caller has a lock on the folder.
+    """The making of the default target of the build.ninja in `folder`. The caller has a lock on the folder.
 
-    The entry is the build's fingerprint and then the target. `name` and `covered` are as for `Recipe`.
+    The entry is the build's fingerprint and then the target. Its key starts with the fields of `name`. `covered` and
+    `libraries` are as for `Recipe`. With `will_load`, a target that this process cannot load is built again.
     """
 
     def __init__(
@@ -54,13 +56,15 @@ class NinjaBuild:
         entries: Entries,
         name: dict[str, str],
         folder: str | Path,
-        target: str,
-        covered: Iterable[str | Path] = (),
+        *,
+        covered: Folders = (),
+        libraries: Folders = (),
+        will_load: bool = False,
     ) -> None:
-        self._entries, self._name, self._covered = entries, name, tuple(covered)
-        self._folder = os.path.abspath(folder)
-        self._target = Path(self._folder, target)
-        listed = subprocess.run(["ninja", "-t", "commands", target], cwd=self._folder, capture_output=True)
+        self._entries, self._name, self._folder = entries, name, os.path.abspath(folder)
+        self._covered, self._libraries = tuple(covered), tuple(libraries)
+        self._place = install if will_load else write
+        listed = subprocess.run(["ninja", "-t", "commands"], cwd=self._folder, capture_output=True)
         self._lines = [line.removeprefix(_PREFIX) for line in os.fsdecode(listed.stdout).splitlines()]
         self._fingerprint: bytes | None = None
         """Of the target that is in place. It is empty for one that was left to ninja."""
@@ -73,11 +77,13 @@ class NinjaBuild:
             recipe, reason = None, str(error)
         if recipe is None:
             run_ninja()
-            warn(f"{self._target.name} is left to ninja: {reason}")
+            warn(f"{label(self._name)} is left to ninja: {reason}")
             self._fingerprint = b""
             return
+        target = Path(recipe.commands[-1].output)
         with self._entries.claim() as claim:
-            self._fingerprint = recipe.load(claim, self._name, self._install) or self._build(recipe, claim, run_ninja)
+            loaded = recipe.load(claim, self._name, functools.partial(self._install, target))
+            self._fingerprint = loaded or self._build(target, recipe, claim, run_ninja)
 
     def is_outdated(self) -> bool:
         """Whether `run` has failed, or something that it is known to have read has changed since."""
@@ -96,7 +102,7 @@ class NinjaBuild:
         commands: list[Command] = []
         for line in self._lines:
             commands.append(Command(split(line, self._folder), self._folder, {each.output for each in commands}))
-        return Recipe(commands, self._covered)
+        return Recipe(commands, self._covered, self._libraries)
 
     def _has_key(self, key: object) -> bool:
         try:
@@ -104,19 +110,19 @@ class NinjaBuild:
         except UnknownError:
             return False
 
-    def _install(self, entry: bytes) -> bytes:
+    def _install(self, target: Path, entry: bytes) -> bytes:
         if len(entry) <= FINGERPRINT_SIZE:
             raise ValueError("the entry has no target")
-        libraries.install(entry[FINGERPRINT_SIZE:], self._target)
-        os.utime(self._target, (1, 1))  # Older than any object, so that ninja never takes it for its own work.
+        self._place(entry[FINGERPRINT_SIZE:], target)
+        os.utime(target, (1, 1))  # Older than any object, so that ninja never takes it for its own work.
         return entry[:FINGERPRINT_SIZE]
 
-    def _build(self, recipe: Recipe, claim: Claim, run_ninja: Callable[[], object]) -> bytes:
+    def _build(self, target: Path, recipe: Recipe, claim: Claim, run_ninja: Callable[[], object]) -> bytes:
         """Returns the fingerprint."""
         parts = recipe.follow()
         outputs, reads = [*map(_Output, recipe.commands, parts)], Reads.union(parts)
         fingerprint = recipe.fingerprint(reads)
-        self._target.unlink(missing_ok=True)
+        target.unlink(missing_ok=True)
         for output in outputs:
             output.remove_if_stale()
         rules = Path(self._folder, "build.ninja")
@@ -127,8 +133,8 @@ class NinjaBuild:
         for output in outputs:
             output.record()
         if doubt := reads.doubt or (not self._has_key(recipe.key) and "its commands changed during the build"):
-            warn(f"{self._target.name} is not stored: {doubt}")
+            warn(f"{label(self._name)} is not stored: {doubt}")
         elif claim.ticket is not None:
             recipe.tell(claim.ticket, reads)
-            claim.publish(lambda: fingerprint + self._target.read_bytes())
+            claim.publish(lambda: fingerprint + target.read_bytes())
         return fingerprint

@@ -20,10 +20,16 @@ from .commands import Command, UnknownError
 from .reads import Reads
 
 T = TypeVar("T")
+Folders = Iterable[str | Path]
 FINGERPRINT_SIZE = 32
 
 # The values of these flags end up in the output, so a path in one counts as it stands.
 _BAKING_FLAGS = ("-D", "-R", "-h", "-rpath", "--rpath", "-soname", "--soname", "-dynamic-linker", "--dynamic-linker")
+
+
+def label(name: dict[str, str]) -> str:
+    """What a warning calls the build whose key starts with these fields."""
+    return next(iter(name.values()))
 
 
 def _outermost(folders: Iterable[str]) -> list[str]:
@@ -57,15 +63,21 @@ def _follow_toolkit(nvcc: Command, reads: Reads) -> None:
 class Recipe:
     """Its roots are the folders that the commands name. The key has only their numbers, so each machine has its own.
 
-    The cache's compat must stand for the shared libraries below `covered`, which could take seconds to read.
+    Args:
+        covered: Folders whose shared libraries the cache's compat stands for, since they could take seconds to read.
+        libraries: Folders whose code uses `__FILE__` only to say where a check failed, so that any path will do.
+        roots: Further roots, inside the others.
     """
 
-    def __init__(self, commands: Sequence[Command], covered: Iterable[str | Path] = ()) -> None:
+    def __init__(
+        self, commands: Sequence[Command], covered: Folders = (), libraries: Folders = (), roots: Iterable[str] = ()
+    ) -> None:
         self.commands = commands
         self._covered = tuple(os.path.join(folder, "") for folder in covered)
+        self._libraries = tuple(libraries)
         self._made = {command.output for command in commands}
         named = _outermost(folder for command in commands for folder in self._folders(command))
-        self.roots = [*dict.fromkeys([*(command.folder for command in commands), *named])]
+        self.roots = [*dict.fromkeys([*(command.folder for command in commands), *named, *roots])]
         self._guards = {root: b"root %d is %s" % (at, os.fsencode(root)) for at, root in enumerate(self.roots)}
 
         # A compiler may print a folder's name without its links.
@@ -125,9 +137,17 @@ class Recipe:
         def word_for(before: str, word: str) -> str:
             return word if before in _BAKING_FLAGS or word.startswith(_BAKING_FLAGS) else self.portable(word)
 
-        return [[*map(word_for, ["", *step], step)] for step in ([command.folder, *command.words[1:]], *command.plan)]
+        # An output's name counts only where a later command reads it.
+        line = [command.folder, *command.arguments(), *([command.output] if command in self.commands[:-1] else [])]
+        return [[*map(word_for, ["", *step], step)] for step in (line, *command.plan)]
 
     def _follow(self, command: Command) -> Reads:
+        folders = filter(None, (command.toolchain(), *self._libraries))
+        libraries = tuple(os.path.join(os.path.realpath(folder), "") for folder in folders)
+
+        def is_library(path: str) -> bool:
+            return command.is_for_device or os.path.realpath(path).startswith(libraries)  # A kernel opens no file.
+
         reads = Reads()
         for each in command, *command.hosts:
             for program, *arguments in each.words[:1], *each.plan:
@@ -136,7 +156,7 @@ class Recipe:
         try:
             for each in command.hosts or [command]:
                 if each.sources or not each.links:
-                    compiler.follow(each, reads, command.toolchain())
+                    compiler.follow(each, reads, is_library)
             if command.links:
                 linker.follow(command, reads)
             if command.is_nvcc:

@@ -4,10 +4,12 @@ import contextlib
 import functools
 import importlib
 import os
+import re
 import signal
 import sys
+from pathlib import Path
 
-from _kilncache_hook import when_imported
+from _kilncache_hook import _finder
 
 FAULT = os.environ.get("FAULT")
 
@@ -45,7 +47,24 @@ def watch(place, label):
 def drifts(place):
     """Call this before the framework is imported. It names a function that another version has changed."""
     if FAULT == "drift":
-        when_imported(place.partition(":")[0], lambda: _wrap(place, lambda old: lambda *a, **k: old(*a, **k)))
+        waiting = _finder.waiting.setdefault(place.partition(":")[0], [])
+        waiting.insert(0, lambda: _wrap(place, lambda old: lambda *a, **k: old(*a, **k)))  # Before the adapter looks.
+
+
+def watch_ninja():
+    """Tells of each run of ninja that builds, by its default targets."""
+
+    def targets(rules):
+        parts = re.findall("^subninja (.*)", text := rules.read_text(), re.MULTILINE)
+        return [name for part in parts for name in targets(Path(part))] or [Path(text.split()[-1]).name]
+
+    def label(*given, args=None, cwd=None, **_):
+        words = args or given[0]
+        if words[0] == "ninja" and "-t" not in words:
+            rules = Path(cwd, words[words.index("-f") + 1] if "-f" in words else "build.ninja")
+            return "\ncompiled ".join(targets(rules))
+
+    watch("subprocess:run", label)
 
 
 @contextlib.contextmanager
