@@ -1,4 +1,4 @@
-"""FlashInfer's decode kernel on simulated machines, with KILN_ENABLE=flashinfer on one Valkey, and without kilncache."""
+"""FlashInfer's decode kernel on simulated machines: with KILN_ENABLE=flashinfer on one Valkey, and without it."""
 
 import tempfile
 from pathlib import Path

@@ -52,7 +52,7 @@ ADAPTER_PYTEST = PYTHONDONTWRITEBYTECODE= PYTHONPATH="$(abspath $(BUILD))-python
 	$(1)/bin/python -m pytest python/tests/adapters/$(3)
 
 test-adapters: test-triton-$(firstword $(TRITON)) test-numba-$(firstword $(NUMBA)) $(TORCH)/.pytest
-	$(call ADAPTER_PYTEST,$(VENV),,test_native_builds.py -m "not wide")
+	$(call ADAPTER_PYTEST,$(VENV),,test_native_builds.py python/tests/adapters/test_ranks.py -m "not wide")
 	$(call ADAPTER_PYTEST,$(TORCH),,test_torch*.py -m "not wide")
 
 test-native-builds: python $(DEPS)/ccache/.stamp

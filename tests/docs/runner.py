@@ -47,7 +47,7 @@ class Runner:
             "rust": ({".rs"}, None),
             # Commands install things and fetch things, so they are only parsed.
             "sh": (set(), lambda source, flags: run("bash", "-n", source)),
-            "text": (set(), lambda source, flags: None),
+            **dict.fromkeys(("text", "dockerfile", "yaml"), (set(), lambda source, flags: None)),
         }
 
     def check(self, sample: Sample) -> None:

@@ -21,9 +21,10 @@ class Entries:
     """An adapter's cache. It keeps nothing in memory, since the framework keeps what it has loaded."""
 
     cache: Cache[bytes]
+    compat: str
 
     def open(self, name: str, compat: str, location: Store | Location | None) -> Cache[bytes]:
-        self.cache = open_cache(name, compat, location, max_entries=0)
+        self.cache, self.compat = open_cache(name, compat, location, max_entries=0), compat
         return self.cache
 
     @contextlib.contextmanager
@@ -64,10 +65,11 @@ class Claim:
         *,
         guard: Callable[[bytes], bool] | None = None,
         roots: Iterable[Name] = (),
+        wait: bool = True,
     ) -> T | None:
         """What `load` makes of an entry. It gives None for one that is for others, and raises for a broken one.
 
-        Without a result, it is this claim's turn.
+        Without a result, it is this claim's turn. It waits for a peer only if both `wait` and the claim allow that.
         """
         self.release()
         self._key, self._was_found, self.has_declined = key, False, False
@@ -79,8 +81,9 @@ class Claim:
             self.has_declined |= loaded is None
             return loaded is not None
 
+        wait &= self._wait
         try:
-            ticket = self._cache.acquire(key, load=is_mine, guard=guard, roots=roots, wait_for_peers=self._wait)
+            ticket = self._cache.acquire(key, load=is_mine, guard=guard, roots=roots, wait_for_peers=wait)
         except CycleError:  # The compile has come to need itself.
             return None
         self._was_found, self.ticket = ticket.hit, None if ticket.hit else ticket

@@ -18,9 +18,9 @@ from .._adapters.libraries import host
 from .._cache.cache import Cache
 from .._cache.store import Location, Store
 from .._native import compat_cpu
-from . import _extensions, _graphs, _kernels, _registry, _traced, _tuning
+from . import _aot, _extensions, _graphs, _kernels, _registry, _traced, _tuning
 
-_TESTED = "2.13, 2.15 and 2.16"
+_TESTED = "2.13 to 2.16"
 
 
 class _Part(NamedTuple):
@@ -31,8 +31,8 @@ class _Part(NamedTuple):
 _PARTS = {
     "torch.library": _Part(_registry.RECORDING_SEAMS, (_registry.record,)),
     "torch._inductor.compile_fx": _Part(
-        _graphs.SEAMS | _traced.SEAMS | _kernels.SEAMS | _tuning.SEAMS,
-        (_graphs.install, _traced.install, _kernels.install, _tuning.install),
+        _graphs.SEAMS | _traced.SEAMS | _kernels.SEAMS | _aot.SEAMS | _tuning.SEAMS,
+        (_graphs.install, _traced.install, _kernels.install, _aot.install, _tuning.install),
     ),
     "torch.utils.cpp_extension": _Part(_extensions.SEAMS, (_extensions.install,)),
 }
@@ -73,6 +73,7 @@ def enable(location: Store | Location | None = None) -> Cache[bytes]:
     return cache
 
 
+@functools.cache  # vLLM's adapter calls it too.
 def _enable_from_environment() -> None:
     _open(None)
     for module in _PARTS:

@@ -11,6 +11,7 @@ import re
 import shlex
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -56,8 +57,11 @@ class _Headers:
 
     def load_kernel(self, call: Call, mark: str) -> Any:
         codes = {name: code + mark for name in ("main_code", "optimized_code") if (code := call.arguments[name])}
-        with assigned(self._kernels_mark, mark):
+        with self.deferring(mark):
             return call.proceed_with(**codes)
+
+    def deferring(self, mark: str) -> AbstractContextManager[None]:
+        return assigned(self._kernels_mark, mark)
 
     def precompile(self, call: Call) -> Any:
         if (mark := self._kernels_mark.get()) is None:
@@ -72,34 +76,38 @@ class _Headers:
             return _DEFERRED.sub(lambda found: self._deferred[found[0]](), command)
 
 
-def _key(command: str, target: str) -> dict[str, object]:
+headers = _Headers()
+
+
+def key_of(command: str, target: str, content: Callable[[str], str] = digest_of) -> dict[str, object]:
     """The files of a command count by their content, since torch names them after paths."""
     _, *words = shlex.split(_DEFERRED.sub(r"\1", command))
     sources = [word for word in words if word != target and os.path.isabs(word) and os.path.isfile(word)]
     flags = " ".join(word for word in words if word != target and word not in sources)
     return {
-        "kernel": " ".join(map(digest_of, sources)),
+        "kernel": " ".join(map(content, sources)),
         "flags": Places("torch").portable(flags),
         "compiler": _compiler(),
     }
 
 
+def run(builder: Any) -> str:
+    """Really builds, after precompiling the header. Returns the path of the output."""
+    resolved = copy.copy(builder)
+    resolved.get_command_line = functools.partial(str, headers.resolve(builder.get_command_line()))
+    resolved.build()
+    return str(builder.get_target_file_path())
+
+
 def install(entries: Entries) -> None:
-    headers, is_probing = _Headers(), contextvars.ContextVar("is_probing", default=False)
+    is_probing = contextvars.ContextVar("is_probing", default=False)
 
     def build(builder: Any, place: Callable[[bytes, str], str] = libraries.install) -> None:
         command, target = builder.get_command_line(), builder.get_target_file_path()
-
-        def run() -> str:
-            resolved = copy.copy(builder)
-            resolved.get_command_line = functools.partial(str, headers.resolve(command))
-            resolved.build()
-            return str(target)
-
         entries.get_or_build(
-            _key(command, target),
+            key_of(command, target),
             lambda data: place(data, target),
-            run,
+            functools.partial(run, builder),
             lambda path: Path(path).read_bytes(),
         )
 

@@ -65,10 +65,13 @@ def _fingerprint(entries: Entries, recipe: Recipe) -> bytes:
         return fingerprint
 
 
-def mark(entries: Entries, code: str, **options: Any) -> str:
-    """What to append to the code: nothing for an ordinary kernel. The options are those of `CppTorchDeviceOptions`."""
+def mark(entries: Entries, code: str, *, always: bool = False, **options: Any) -> str:
+    """What to append to the code: nothing for an ordinary kernel, unless `always`.
+
+    The options are those of `CppTorchDeviceOptions`.
+    """
     inductor: Any = importlib.import_module("torch._inductor")
-    if _is_ordinary(inductor, code, options):
+    if not always and _is_ordinary(inductor, code, options):
         return ""
     if options["device_type"] == "cpu":
         options["vec_isa"] = inductor.cpu_vec_isa.pick_vec_isa()

@@ -15,7 +15,7 @@ from .._cache.cache import Cache
 from .._cache.directory import Directory, _unpack
 from .._cache.store import Location, Store
 from .._keys.walker import digest
-from . import _folder, _key, _modules
+from . import _folder, _key, _modules, _tuning
 
 _TESTED = "3.8 and 3.9"
 _SEAMS = {
@@ -28,6 +28,7 @@ _SEAMS = {
     **_folder.SEAMS,
     **_key.SEAMS,
     **_modules.SEAMS,
+    **_tuning.SEAMS,
 }
 
 _entries = Entries()
@@ -111,6 +112,7 @@ def _install() -> None:
     replace(triton.runtime.cache.FileCacheManager, "get_group", _get_group)
     replace(triton.runtime.cache.FileCacheManager, "put_group", _put_group)
     _modules.take_over(triton.runtime.build, _entries)
+    _tuning.take_over(triton.runtime.autotuner.Autotuner, _entries)
     for module in "triton.compiler.compiler", "triton.runtime.jit":
         replace(importlib.import_module(module), "get_cache_key", _get_cache_key)
     replace(triton.compiler.compiler, "compile", _compile)

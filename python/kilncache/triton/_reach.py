@@ -151,6 +151,10 @@ class KernelReach(Reach):
         """Ask this after Triton has made its key."""
         return self._has_more or not all(_has_current_hash(*each) for each in self._hashed)
 
+    def sources(self) -> list[str]:
+        """The text of the kernel and of its helpers, apart from Triton's own."""
+        return [fn.src for fn, _, _ in self._hashed]
+
     def other(self, value: Any) -> Form:
         if _is_tritons(value):
             return {"triton": qualified(value)}

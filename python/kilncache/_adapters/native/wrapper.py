@@ -1,4 +1,4 @@
-"""`kilncache compile`: stands in for a compiler. docs/serving.md is the manual.
+"""`kilncache compile`: stands in for a compiler. docs/native-builds.md is the manual.
 
 As `kilncache-compile`, its first argument is the compiler. Under any other name, `kilncache-NAME`, it runs NAME.
 """

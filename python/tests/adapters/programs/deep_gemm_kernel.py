@@ -11,8 +11,9 @@ from pathlib import Path
 SOURCE = """#include <deep_gemm/impls/sm90_bf16_gemm.cuh>
 using namespace deep_gemm;
 static void instantiate() {
-  auto kernel = reinterpret_cast<void*>(&sm90_bf16_gemm_impl<cute::UMMA::Major::K, cute::UMMA::Major::K, 0, 4096, 4096, 1,
-      64, 64, 64, 128, 128, 128, 4, 128, 128, 1, false, 132, GemmType::Normal, false, cutlass::bfloat16_t>);
+  auto kernel = reinterpret_cast<void*>(&sm90_bf16_gemm_impl<cute::UMMA::Major::K, cute::UMMA::Major::K,
+      0, 4096, 4096, 1, 64, 64, 64, 128, 128, 128, 4, 128, 128, 1, false, 132,
+      GemmType::Normal, false, cutlass::bfloat16_t>);
 }
 """
 FLAGS = (

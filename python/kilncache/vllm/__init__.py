@@ -1,0 +1,6 @@
+"""vLLM's compiled models, on a kilncache store. docs/serving.md is the manual."""
+
+from ._adapter import _enable_from_environment as _enable_from_environment
+from ._adapter import enable
+
+__all__ = ["enable"]
