@@ -9,6 +9,7 @@ import contextvars
 import importlib
 import operator
 import os
+import re
 import secrets
 import sys
 import types
@@ -63,6 +64,8 @@ _READS_OUTSIDE = frozenset(
     "argv environ environb exists fromfile get_local_rank get_rank get_world_size getenv glob is_file isfile iterdir "
     "listdir load load_file loadtxt open read_bytes read_csv read_text subprocess".split()
 )
+# The namespaces of vLLM's operators, such as `vllm_ir`, `_C` and `_moe_C`.
+_VLLMS = re.compile(r"vllm_\w+|(_\w+)?_C(_\w+)?")
 _SINGLE_USE = "-once"
 
 #: The functions that AOTAutograd will compile the current graph with, which a backend of the user's chooses.
@@ -117,11 +120,11 @@ class _Reach(Reach):
 class _Addition:
     """A digest for each foreign thing that a graph reaches, by its name."""
 
-    def __init__(self, decompositions: Mapping[Any, object], *, is_traced: bool) -> None:
+    def __init__(self, decompositions: Mapping[Any, object], operators: Iterable[str] = (), *, is_traced: bool) -> None:
         self.fields: dict[str, str] = {}
         self._is_traced = is_traced
         self._registered = _registry.registrations(decompositions)
-        self._operators: set[str] = set()
+        self._operators = set(operators)
         self._names: set[str] = set()
 
     def follow(self, name: str, root: object) -> None:
@@ -138,7 +141,7 @@ class _Addition:
         for name in sorted(self._registered):
             if not is_foreign_operator(name):
                 self._follow_registrations(name, self._registered[name])
-        if not self.fields:
+        if not self.fields and not self._operators:
             return
         overloads, done = _registry.overloads(), set[str]()
         while pending := {*self._operators, *filter(self._is_mentioned, overloads)} - done:
@@ -163,6 +166,7 @@ class _Addition:
 def _version_of_kernel(name: str, role: str) -> object:
     """An installed package, such as torchvision, gives its name to the namespace of its operators."""
     namespace = name.partition("::")[0]
+    namespace = "vllm" if _VLLMS.fullmatch(namespace) else namespace
     if namespace in sys.modules and (package := package_of(namespace)) is not None and package[1]:
         return package
     raise Unfollowable(f"{name} has a kernel for {role} that is in C++, or was registered before enable()")
@@ -226,6 +230,19 @@ def _addition(
         if is_traced and roots["the graph"]:
             addition.fields["layouts"] = digest(_layouts(module))
         return addition.fields
+
+
+def operators_in(module: Any) -> list[str]:
+    """The foreign ones that a graph of Dynamo's calls."""
+    names = map(operator_name, foreign_in(*_used_by(module, ())))
+    return sorted({name.partition(".")[0] for name in names if name is not None})
+
+
+def code_of(operators: Iterable[str]) -> dict[str, str]:
+    """What a graph of these operators adds to its key, for a cache that stands in front of Dynamo."""
+    addition = _Addition({}, operators, is_traced=False)
+    addition.follow_operators()
+    return addition.fields
 
 
 def _extended(call: Call, addition: Callable[[], dict[str, str]], otherwise: str) -> tuple[str, list[str]]:

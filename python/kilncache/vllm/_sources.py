@@ -1,4 +1,4 @@
-"""What a compiled model was made from: files, and the values that Dynamo took for constants.
+"""What a compiled model was made from: files, operators, and the values that Dynamo took for constants.
 
 vLLM compares only the files that Dynamo traced, and only after it has loaded the artifact. An operator's definition, a
 Triton kernel, a pass and an imported constant lie in other files.
@@ -21,6 +21,7 @@ from .._adapters.naming import origin_of
 from .._cache.ticket import Build
 from .._keys.names import package_of, qualified
 from .._keys.walker import digest
+from ..torch._traced import code_of, operators_in
 
 # vLLM's modules, and the model's, are imported from about now on.
 _STARTED = time.time()
@@ -122,6 +123,7 @@ class Sources:
             "traced": sorted(traced),
             "users": sorted(name for name in modules if _is_users(name) and _top(name) != "vllm"),
             "names": sorted(word for word in words if not _NOTES.fullmatch(word)),
+            "operators": operators_in(function._artifacts.compiled_fn.graph_module),
         }
         build.depends_on_guard(json.dumps([asked, self._answer(**asked)]).encode())
 
@@ -129,13 +131,12 @@ class Sources:
         asked, answer = json.loads(guard)
         return bool(self._answer(**asked) == answer)
 
-    def _answer(self, traced: list[str], users: list[str], names: list[str]) -> str:
-        """Where the modules are, and the constants that the traced lines may read in them and in the layers."""
+    def _answer(self, traced: list[str], users: list[str], names: list[str], operators: list[str]) -> str:
+        """Where the modules are, the constants that the traced lines may read, and the operators' code."""
         owners = [*filter(None, map(sys.modules.get, traced)), *self._model.modules()]
         mentioned = frozenset(names)
-        return digest(
-            ([self._place(name) for name in (*traced, *users)], [_constants(each, mentioned) for each in owners])
-        )
+        places = [self._place(name) for name in (*traced, *users)]
+        return digest((places, [_constants(each, mentioned) for each in owners], sorted(code_of(operators).items())))
 
     def _place(self, module: str) -> str:
         """A file that is unchanged may not be the one that this process has imported."""
