@@ -1,5 +1,7 @@
 """The agreement among ranks, with threads for ranks. Each has its own cache, as a process has."""
 
+import multiprocessing
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -100,10 +102,10 @@ def test_a_rank_that_compiles_only_for_company_does_not_store_its_entry_without_
 @pytest.mark.parametrize("options", [{}, OWN_KEYS])
 def test_a_job_that_starts_while_another_compiles_loads_what_that_stores(tmp_path, options):
     first, second = (Job([tmp_path] * 2, **options) for _ in range(2))
-    is_compiling, has_missed = threading.Event(), threading.Event()
+    forking = multiprocessing.get_context("fork")  # A process never waits for a claim of its own.
+    is_compiling, has_missed = forking.Event(), forking.Event()
     first.on_compile = lambda: is_compiling.set() or has_missed.wait(PATIENCE)
     second.on_gather = has_missed.set
-    with ThreadPoolExecutor(1) as pool:
-        compiling = pool.submit(first.run)
-        assert is_compiling.wait(PATIENCE)
-        assert (second.run(), compiling.result()) == (LOADED, COMPILED)
+    (compiling := forking.Process(target=lambda: sys.exit(first.run() != COMPILED))).start()
+    assert is_compiling.wait(PATIENCE)
+    assert (second.run(), compiling.join(), compiling.exitcode) == (LOADED, None, 0)

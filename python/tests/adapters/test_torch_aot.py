@@ -52,4 +52,5 @@ with spy.gate()"""
 
 def test_an_entry_that_is_no_object_is_built_again_and_replaced(machine):
     runs = [machine().run(PROGRAM, FAULT=fault) for fault in ("garbage", "", "")]
+    assert "neither an object nor a library" in runs[1].warnings.pop()
     assert [outcome(each) for each in runs] == [(EVERYTHING, 21), (EVERYTHING, 21), ([], 21)]

@@ -29,4 +29,5 @@ with spy.gate():
     if "kernel" in sys.argv:
         module = (spec := gen_act_and_mul_module("silu")).build_and_load()
         library = spec.get_library_path().read_bytes()
-        spy.say("result", callable(module.silu_and_mul), *(a for a in ("sm_80", "sm_90") if a.encode() in library))
+        fat_binary = library[library.index(b"\x50\xed\x55\xba\x01\x00") :]  # Its first image names its architecture.
+        spy.say("result", callable(module.silu_and_mul), f"sm_{fat_binary[44]}")
