@@ -27,6 +27,7 @@ with tempfile.TemporaryDirectory() as scratch:
     os.environ.update(KILN_STORE=f"{scratch}/store", CCACHE_DIR=f"{scratch}/ccache")
     nvcc, folder = f"{os.environ['CUDA_HOME']}/bin/nvcc", Path(scratch, "kernel")
     spellings = {"--cubin": "-c", "--output-file": "-o", "--include-path": "-I"}  # The only ones that ccache knows.
+    spellings["--gpu-architecture=sm_90a"] = "-gencode=arch=compute_90a,code=sm_90a"  # An object would get PTX too.
     plain = [spellings.get(word, word) for word in command(nvcc, folder)]
     commands = {
         "kilncache compile": [kilncache, "compile", "--", *plain],
