@@ -16,6 +16,7 @@ export JAX_PLATFORMS := cpu
 # No test may reach a cloud's metadata service.
 export AWS_EC2_METADATA_DISABLED := true
 export GCE_METADATA_HOST := 127.0.0.1:1
+export NO_GCE_CHECK := true
 export AZURE_IMDS_ENDPOINT := http://127.0.0.1:1
 
 # Each step is parallel inside, and several share a build folder.

@@ -9,13 +9,13 @@ test-jax: python jax
 test-jax-wide: python jax
 	$(PYTEST) python/tests/jax -m wide
 
-PJRT_PYTEST = KILN_BUILD_DIR="$(BUILD)" $(VENV)/bin/python -m pytest
+PJRT_PYTEST = KILN_BUILD_DIR="$(BUILD)" $(PYTEST)
 
-test-pjrt: build python-tools jax
+test-pjrt: build python jax
 	$(PJRT_PYTEST) pjrt/tests/test_plain_client.py pjrt/tests/test_jax.py
 
 test-torch-xla: build python-tools $(DEPS)/torch-xla/.pip
-	$(PJRT_PYTEST) pjrt/tests/test_torch_xla.py
+	KILN_BUILD_DIR="$(BUILD)" $(VENV)/bin/python -m pytest pjrt/tests/test_torch_xla.py
 
 # As a new user would: a fresh environment, the newest JAX, and the package from a git URL. The crate is compiled anew,
 # so as in test-packaging.

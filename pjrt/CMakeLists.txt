@@ -6,8 +6,8 @@ add_library(kiln_pjrt_header INTERFACE)
 target_include_directories(kiln_pjrt_header SYSTEM INTERFACE "${KILN_XLA_DIR}/include")
 target_compile_options(kiln_pjrt_header INTERFACE $<$<CXX_COMPILER_ID:GNU>:-fpermissive>)
 
-add_library(kilncache_pjrt MODULE client.cpp compiler.cpp cores.cpp inner.cpp options.cpp originals.cpp plugin.cpp
-            program.cpp refusal.cpp trials.cpp)
+add_library(kilncache_pjrt MODULE client.cpp compiler.cpp cores.cpp inner.cpp meeting.cpp options.cpp originals.cpp
+            plugin.cpp program.cpp refusal.cpp trials.cpp)
 target_compile_features(kilncache_pjrt PRIVATE cxx_std_17)
 target_link_libraries(kilncache_pjrt PRIVATE kiln_pjrt_header kilncache::static ${CMAKE_DL_LIBS})
 if(APPLE)

@@ -1,7 +1,9 @@
 #include "client.hpp"
 
+#include <algorithm>
 #include <fstream>
 #include <iterator>
+#include <set>
 #include <stdexcept>
 
 namespace kiln::pjrt {
@@ -15,18 +17,21 @@ Padded<Args> ask(const Inner& inner, PJRT_Error* (*PJRT_Api::*function)(Args*), 
   return args;
 }
 
-std::string kind_of(const Inner& inner, PJRT_Device* device) {
+template <class Args>
+Padded<Args> ask(const Inner& inner, PJRT_Error* (*PJRT_Api::*function)(Args*), PJRT_Device* device) {
   Padded<PJRT_Device_GetDescription_Args> describe;
   describe.device = device;
-  if (const auto failure = inner.call(&PJRT_Api::PJRT_Device_GetDescription, describe)) {
-    throw std::runtime_error(failure->message);
-  }
-  Padded<PJRT_DeviceDescription_Kind_Args> kind;
-  kind.device_description = describe.device_description;
-  if (const auto failure = inner.call(&PJRT_Api::PJRT_DeviceDescription_Kind, kind)) {
-    throw std::runtime_error(failure->message);
-  }
-  return {kind.device_kind, kind.device_kind_size};
+  auto failure = inner.call(&PJRT_Api::PJRT_Device_GetDescription, describe);
+  Padded<Args> args;
+  args.device_description = describe.device_description;
+  if (!failure) failure = inner.call(function, args);
+  if (failure) throw std::runtime_error(failure->message);
+  return args;
+}
+
+// These say where a rank sits, which changes no executable.
+bool is_ranks_own(std::string_view option) {
+  return option == "node_id" || option == "visible_devices" || option == "partition_index" || option == "slice_index";
 }
 
 // Empty for a plugin that has none to give.
@@ -54,7 +59,8 @@ std::string flags_in(const char* name) {
 Client::Client(const Inner& inner, const PJRT_Client_Create_Args& created)
     : xla_flags_(flags_in("XLA_FLAGS")),
       libtpu_flags_(flags_in("LIBTPU_INIT_ARGS")),
-      topology_(serialized_topology(inner, created.client)) {
+      topology_(serialized_topology(inner, created.client)),
+      key_values_(created) {
   for (std::size_t index = 0; index < created.num_options; ++index) {
     const PJRT_NamedValue& option = created.create_options[index];
     const auto add = [&](Option value) {
@@ -86,24 +92,49 @@ Client::Client(const Inner& inner, const PJRT_Client_Create_Args& created)
   const auto own = ask(inner, &PJRT_Api::PJRT_Client_AddressableDevices, created.client);
   platform_.assign(platform.platform_name, platform.platform_name_size);
   version_.assign(version.platform_version, version.platform_version_size);
-  for (std::size_t index = 0; index < all.num_devices; ++index) ++devices_[kind_of(inner, all.devices[index])];
-  spans_processes_ = all.num_devices > own.num_addressable_devices;
-  if (platform_ == "cpu") cores_.emplace(own.num_addressable_devices);
+  process_ = ask(inner, &PJRT_Api::PJRT_Client_ProcessIndex, created.client).process_index;
+  for (std::size_t index = 0; index < all.num_devices; ++index) {
+    PJRT_Device* const device = all.devices[index];
+    const auto kind = ask(inner, &PJRT_Api::PJRT_DeviceDescription_Kind, device);
+    ++devices_[{kind.device_kind, kind.device_kind_size}];
+    if (all.num_devices == own.num_addressable_devices) continue;
+    const int id = ask(inner, &PJRT_Api::PJRT_DeviceDescription_Id, device).id;
+    owners_[id] = ask(inner, &PJRT_Api::PJRT_DeviceDescription_ProcessIndex, device).process_index;
+  }
+  if (is_cpu()) cores_.emplace(own.num_addressable_devices);
 }
 
-void Client::add_to(Key& key) const {
+void Client::add_to(Key& key, Form form) const {
   key.map("runtime", [&] {
     key.add("XLA_FLAGS", xla_flags_).add("LIBTPU_INIT_ARGS", libtpu_flags_);
     key.map("client_options", [&] {
       for (const auto& option : options_) {
+        if (form != kReleased && is_ranks_own(option.first)) continue;
         std::visit([&](const auto& value) { key.add(option.first, value); }, option.second);
       }
     });
   });
   key.map("topology", [&] {
     key.add("platform", platform_).add("version", version_).add("devices", devices_).digest("description", topology_);
+    if (form == kWithHost) key.digest("host", compat_cpu());
     if (cores_) cores_->add_to(key);
   });
+}
+
+std::vector<int> Client::processes_of(const std::vector<std::int64_t>& devices) const {
+  if (owners_.empty()) return {process_};
+  std::set<int> processes;
+  for (const std::int64_t device : devices) {
+    const auto owner = owners_.find(device);
+    if (owner == owners_.end()) return {};
+    processes.insert(owner->second);
+  }
+  return {processes.begin(), processes.end()};
+}
+
+std::optional<Meeting> Client::meet(std::string_view subject, const std::vector<int>& processes) const {
+  if (!key_values_.exist() || !std::binary_search(processes.begin(), processes.end(), process_)) return std::nullopt;
+  return Meeting(key_values_, subject, processes, process_);
 }
 
 }  // namespace kiln::pjrt

@@ -10,6 +10,7 @@
 
 #include "client.hpp"
 #include "inner.hpp"
+#include "meeting.hpp"
 #include "originals.hpp"
 #include "trials.hpp"
 
@@ -31,15 +32,19 @@ class Compiler {
 
  private:
   /// Why this request must not be cached, or null.
-  const char* obstacle(const Client* client, const PJRT_Client_Compile_Args& args) const;
+  const char* obstacle(const Client& client, const PJRT_Client_Compile_Args& args) const;
   PJRT_Error* pass_through(const char* reason, PJRT_Client_Compile_Args& args);
-  PJRT_Error* load_or_compile(const Client& client, PJRT_Client_Compile_Args& args);
+  /// With a meeting, its ranks all load or all compile.
+  PJRT_Error* load_or_compile(const Client& client, PJRT_Client_Compile_Args& args, bool is_alone, Meeting* meeting);
   Serialized serialize(PJRT_LoadedExecutable* loaded);
 
   const Inner& inner_;
   Originals& originals_;
   Trials& trials_;
+  std::string compat_;
   Cache<const Serialized> cache_;
+  /// Has what release 0.1.1 stored, and is only read.
+  Cache<const Serialized> released_;
   std::atomic<bool> can_serialize_;
 };
 

@@ -25,7 +25,10 @@ struct Field {
 };
 
 constexpr std::uint64_t kBuildOptionsField = 3;
+constexpr std::uint64_t kOverridesField = 7;
 constexpr std::uint64_t kDebugOptionsField = 3;
+constexpr std::uint64_t kAssignmentField = 9;
+constexpr std::uint64_t kDumpToField = 109;
 constexpr std::uint64_t kShardAutotuningField = 304;
 
 // From XLA's compile_options.proto and xla.proto. Stored keys hold these names.
@@ -34,7 +37,7 @@ constexpr Field kFields[] = {
     {kCompileOptions, 2, "parameter_is_tupled_arguments"},
     {kCompileOptions, kBuildOptionsField, "build", kKeep, kBuildOptions},
     {kCompileOptions, 4, "compile_portable_executable"},
-    {kCompileOptions, 7, "env_option_overrides", kMap},
+    {kCompileOptions, kOverridesField, "env_option_overrides", kMap},
     {kCompileOptions, 8, "target_config"},
     {kBuildOptions, 1, "device_ordinal"},
     {kBuildOptions, 2, "result_layout"},
@@ -43,7 +46,7 @@ constexpr Field kFields[] = {
     {kBuildOptions, 5, "num_partitions"},
     {kBuildOptions, 6, "use_spmd_partitioning"},
     {kBuildOptions, 7, "use_auto_spmd_partitioning"},
-    {kBuildOptions, 9, "device_assignment"},
+    {kBuildOptions, kAssignmentField, "device_assignment"},
     {kBuildOptions, 14, "fdo_profile"},
     {kBuildOptions, 15, "device_memory_size"},
     {kBuildOptions, 19, "use_shardy_partitioner"},
@@ -52,7 +55,7 @@ constexpr Field kFields[] = {
     {kBuildOptions, 24, "optimization_level"},
     {kBuildOptions, 25, "memory_fitting_level"},
     {kDebugOptions, 61, "xla_gpu_cuda_data_dir", kDrop},
-    {kDebugOptions, 109, "xla_dump_to"},
+    {kDebugOptions, kDumpToField, "xla_dump_to"},
     {kDebugOptions, 306, "xla_gpu_kernel_cache_file", kDrop},
     {kDebugOptions, 310, "xla_gpu_per_fusion_autotune_cache_dir", kDrop},
     {kDebugOptions, 357, "xla_gpu_analytical_latency_estimator_options", kMap},
@@ -118,6 +121,20 @@ void add_message(Key& key, const char* name, std::string_view bytes, Schema sche
   });
 }
 
+std::optional<WireValue> build_option(std::string_view options, std::uint64_t field) {
+  return field_of(field_of(options, kBuildOptionsField).value_or(WireValue{}).bytes, field);
+}
+
+// An OptionOverrideProto, which has a string in field 1 or a bool in field 2.
+std::optional<std::string_view> override_of(std::string_view options, std::string_view name) {
+  std::optional<std::string_view> found;
+  for (const WireValue& entry : values_of(options, kOverridesField)) {
+    const auto part = [&](std::uint64_t number) { return field_of(entry.bytes, number).value_or(WireValue{}).bytes; };
+    if (part(1) == name) found = part(2);
+  }
+  return found;
+}
+
 }  // namespace
 
 void add_compile_options(Key& key, const char* name, std::string_view options) {
@@ -125,10 +142,30 @@ void add_compile_options(Key& key, const char* name, std::string_view options) {
 }
 
 bool shards_autotuning(std::string_view options) {
-  const std::optional<WireValue> build = field_of(options, kBuildOptionsField);
-  const std::optional<WireValue> debug = build ? field_of(build->bytes, kDebugOptionsField) : std::nullopt;
+  if (const auto given = override_of(options, "xla_gpu_shard_autotuning")) {
+    return field_of(*given, 2).value_or(WireValue{WireValue::kVarint, 1, {}}).number != 0;
+  }
+  const std::optional<WireValue> debug = build_option(options, kDebugOptionsField);
   // Without debug options the plugin takes its defaults, in which it is on.
   return !debug || field_of(debug->bytes, kShardAutotuningField).value_or(WireValue{}).number != 0;
+}
+
+bool asks_for_dump(std::string_view options) {
+  const std::optional<std::string_view> given = override_of(options, "xla_dump_to");
+  const std::string_view debug = build_option(options, kDebugOptionsField).value_or(WireValue{}).bytes;
+  return !(given ? field_of(*given, 1) : field_of(debug, kDumpToField)).value_or(WireValue{}).bytes.empty();
+}
+
+// A DeviceAssignmentProto has a message for each computation, with a packed list of its replicas' devices.
+std::vector<std::int64_t> assigned_devices(std::string_view options) {
+  std::vector<std::int64_t> devices;
+  const std::string_view assignment = build_option(options, kAssignmentField).value_or(WireValue{}).bytes;
+  for (const WireValue& computation : values_of(assignment, 3)) {
+    for (const WireValue& replicas : values_of(computation.bytes, 1)) {
+      for (Cursor ids{replicas.bytes}; !ids.rest.empty();) devices.push_back(static_cast<std::int64_t>(ids.varint()));
+    }
+  }
+  return devices;
 }
 
 }  // namespace kiln::pjrt

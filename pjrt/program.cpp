@@ -96,6 +96,11 @@ std::string_view name_in_text(std::string_view text) {
 
 std::string_view first_field(std::string_view message) { return field_of(message, 1).value_or(WireValue{}).bytes; }
 
+bool contains(std::string_view code, std::string_view mark) {
+  const std::boyer_moore_horspool_searcher searcher(mark.begin(), mark.end());
+  return std::search(code.begin(), code.end(), searcher) != code.end();
+}
+
 }  // namespace
 
 std::string_view module_name(std::string_view format, std::string_view code) {
@@ -124,12 +129,13 @@ const char* tie_to_process(std::string_view code) {
       {"InspectSharding", "it has custom partitioning"},
   };
   for (const auto& [mark, reason] : kMarks) {
-    if (std::search(code.begin(), code.end(), std::boyer_moore_horspool_searcher(mark.begin(), mark.end())) !=
-        code.end()) {
-      return reason;
-    }
+    if (contains(code, mark)) return reason;
   }
   return nullptr;
+}
+
+bool may_compute_on_host(std::string_view code) {
+  return contains(code, "_xla_compute_type") || contains(code, "pinned_host");
 }
 
 }  // namespace kiln::pjrt

@@ -23,6 +23,17 @@ struct Cursor {
     return one.empty() ? 0 : static_cast<std::uint8_t>(one[0]);
   }
 
+  std::uint64_t varint() {
+    std::uint64_t number = 0;
+    for (unsigned shift = 0; shift < 64; shift += 7) {
+      const std::uint64_t part = byte();
+      number |= (part & 0x7FU) << shift;
+      if (part < 0x80) return number;
+    }
+    ok = false;
+    return number;
+  }
+
   std::string_view rest;
   bool ok = true;
 };
@@ -41,26 +52,16 @@ using Message = std::map<std::uint64_t, std::vector<WireValue>>;
 /// Nothing if the bytes are malformed.
 inline std::optional<Message> parse_message(std::string_view bytes) {
   Cursor cursor{bytes};
-  const auto varint = [&] {
-    std::uint64_t number = 0;
-    for (unsigned shift = 0; shift < 64; shift += 7) {
-      const std::uint64_t part = cursor.byte();
-      number |= (part & 0x7FU) << shift;
-      if (part < 0x80) return number;
-    }
-    cursor.ok = false;
-    return number;
-  };
   Message message;
   while (cursor.ok && !cursor.rest.empty()) {
-    const std::uint64_t tag = varint();
+    const std::uint64_t tag = cursor.varint();
     WireValue value{static_cast<WireValue::Type>(tag & 7U), 0, {}};
     switch (value.type) {
       case WireValue::kVarint:
-        value.number = varint();
+        value.number = cursor.varint();
         break;
       case WireValue::kDelimited:
-        value.bytes = cursor.take(varint());
+        value.bytes = cursor.take(cursor.varint());
         break;
       case WireValue::kFixed32:
       case WireValue::kFixed64:
@@ -74,10 +75,14 @@ inline std::optional<Message> parse_message(std::string_view bytes) {
   return cursor.ok ? std::optional(std::move(message)) : std::nullopt;
 }
 
+inline std::vector<WireValue> values_of(std::string_view bytes, std::uint64_t field) {
+  return parse_message(bytes).value_or(Message())[field];
+}
+
 /// The last value of a field, as protobuf would take it.
 inline std::optional<WireValue> field_of(std::string_view bytes, std::uint64_t field) {
-  const std::optional<Message> message = parse_message(bytes);
-  return message && message->count(field) != 0 ? std::optional(message->at(field).back()) : std::nullopt;
+  const std::vector<WireValue> values = values_of(bytes, field);
+  return values.empty() ? std::nullopt : std::optional(values.back());
 }
 
 }  // namespace kiln::pjrt

@@ -24,6 +24,7 @@ FRAMEWORKS = {
     "cute": "cutlass",
     "tilelang": "tilelang",
     "warp": "warp",
+    "pjrt": "jax",
 }
 _OTHER_NAMES = {"pytorch": "torch", "inductor": "torch", "cutlass": "cute", "cute_dsl": "cute", "tvmffi": "tvm_ffi"}
 
@@ -93,5 +94,5 @@ def start() -> None:
 
         warn(f"KILN_ENABLE has {min(unknown)!a}, which is ignored: use {', '.join(FRAMEWORKS)} or all")
     for name, module in FRAMEWORKS.items():
-        if name in words or words & everything:
+        if name in words or (words & everything and name != "pjrt"):  # That one would store what `jax` stores.
             when_imported(module, lambda name=name: _enable(name))  # type: ignore[misc]

@@ -1,6 +1,8 @@
 // What the wrapper reads from compile options and programs, which may be any bytes.
+#include <cstdint>
 #include <random>
 #include <string>
+#include <vector>
 
 #include "../../cpp_tests/support/harness.hpp"
 #include "../options.hpp"
@@ -38,6 +40,18 @@ TEST(the_order_of_a_map_and_a_caches_path_do_not_count) {
              key_of(debug(field(310, "/tmp/other") + entry(map, "b", "2") + entry(map, "a", "1"))));
   }
   CHECK_EQ(key_of(entry(7, "a", "1") + entry(7, "b", "2")), key_of(entry(7, "b", "2") + entry(7, "a", "1")));
+}
+
+TEST(a_dump_the_devices_and_sharded_autotuning_are_read_also_from_overrides) {
+  const auto overriding = [](const char* name, const std::string& value) {
+    return field(7, field(1, name) + field(2, value));
+  };
+  CHECK(asks_for_dump(debug(field(109, "/dump"))) && asks_for_dump(overriding("xla_dump_to", field(1, "/dump"))));
+  CHECK(!asks_for_dump("") && !asks_for_dump(debug(field(109, ""))));
+  CHECK(shards_autotuning(debug(field(304, 0)) + overriding("xla_gpu_shard_autotuning", field(2, 1))));
+  CHECK(!shards_autotuning(debug(field(304, 1)) + overriding("xla_gpu_shard_autotuning", field(2, 0))));
+  const std::string computations = field(3, field(1, varint(0) + varint(300))) + field(3, field(1, varint(7)));
+  CHECK((assigned_devices(field(3, field(9, computations))) == std::vector<std::int64_t>{0, 300, 7}));
 }
 
 TEST(all_else_counts_known_or_not) {

@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <iterator>
+#include <string>
 
 namespace {
 
@@ -20,9 +21,91 @@ bool has(const char* habit) {
   return habits != nullptr && std::strstr(habits, habit) != nullptr;
 }
 
+// ---- With the habit "gpu", the CPU stands in for GPUs. In a job, each of the two ranks has two. ----
+
+PJRT_Client_Create_Args created{};
+int rank = -1;
+
+// It prints the options, which the real plugin would refuse.
+PJRT_Error* create_gpu_client(PJRT_Client_Create_Args* args) {
+  for (std::size_t index = 0; index < args->num_options; ++index) {
+    const PJRT_NamedValue& option = args->create_options[index];
+    const std::string name(option.name, option.name_size);
+    std::fprintf(stderr, "option %s\n", name.c_str());
+    if (name == "node_id") rank = static_cast<int>(option.int64_value);
+  }
+  std::memcpy(&created, args, std::min(args->struct_size, sizeof created));
+  created.num_options = 0;
+  PJRT_Error* const error = real->PJRT_Client_Create(&created);
+  args->client = created.client;
+  return error;
+}
+
+void stand_in_for_gpus(PJRT_Api& api) {
+  api.PJRT_Client_Create = create_gpu_client;
+  api.PJRT_Client_PlatformName = [](PJRT_Client_PlatformName_Args* args) -> PJRT_Error* {
+    args->platform_name = "rocm";
+    args->platform_name_size = 4;
+    return nullptr;
+  };
+  api.PJRT_Client_ProcessIndex = [](PJRT_Client_ProcessIndex_Args* args) -> PJRT_Error* {
+    args->process_index = std::max(rank, 0);
+    return nullptr;
+  };
+  api.PJRT_DeviceDescription_ProcessIndex = [](PJRT_DeviceDescription_ProcessIndex_Args* args) {
+    PJRT_DeviceDescription_Id_Args id{PJRT_DeviceDescription_Id_Args_STRUCT_SIZE, nullptr, args->device_description, 0};
+    PJRT_Error* const error = real->PJRT_DeviceDescription_Id(&id);
+    args->process_index = rank < 0 ? 0 : id.id / 2;
+    return error;
+  };
+  api.PJRT_Device_IsAddressable = [](PJRT_Device_IsAddressable_Args* args) {
+    PJRT_Device_LocalHardwareId_Args id{PJRT_Device_LocalHardwareId_Args_STRUCT_SIZE, nullptr, args->device, 0};
+    PJRT_Error* const error = real->PJRT_Device_LocalHardwareId(&id);
+    args->is_addressable = rank < 0 || id.local_hardware_id / 2 == rank;
+    return error;
+  };
+  api.PJRT_Client_AddressableMemories = [](PJRT_Client_AddressableMemories_Args* args) {
+    PJRT_Error* const error = real->PJRT_Client_AddressableMemories(args);
+    if (rank >= 0) args->addressable_memories += (args->num_addressable_memories /= 2) * rank;
+    return error;
+  };
+  // The tests' programs run on one device of each rank.
+  api.PJRT_LoadedExecutable_AddressableDevices = [](PJRT_LoadedExecutable_AddressableDevices_Args* args) {
+    PJRT_Error* const error = real->PJRT_LoadedExecutable_AddressableDevices(args);
+    if (rank >= 0) {
+      args->addressable_devices += rank;
+      args->num_addressable_devices = 1;
+    }
+    return error;
+  };
+  api.PJRT_Client_AddressableDevices = [](PJRT_Client_AddressableDevices_Args* args) {
+    PJRT_Error* const error = real->PJRT_Client_AddressableDevices(args);
+    if (rank >= 0) {
+      args->addressable_devices += std::ptrdiff_t{2} * rank;
+      args->num_addressable_devices = 2;
+    }
+    return error;
+  };
+}
+
+// As in sharded autotuning, each rank says what it has found, and waits for the other.
+void tune_together() {
+  PJRT_CallbackError fail = [](PJRT_Error_Code, const char*, std::size_t) -> PJRT_Error* { std::abort(); };
+  const char* const keys[] = {"0", "1"};
+  PJRT_KeyValuePutCallback_Args put{sizeof put, nullptr, keys[rank], 1, "x", 1, &fail, created.kv_put_user_arg};
+  created.kv_put_callback(&put);
+  PJRT_KeyValueGetCallback_Args get{sizeof get, nullptr, keys[1 - rank], 1, 30'000, &fail, created.kv_get_user_arg,
+                                    nullptr,    0,       nullptr};
+  created.kv_get_callback(&get);
+  get.value_deleter_callback(get.value);
+}
+
+// ---- Other habits ----
+
 PJRT_Error* compile(PJRT_Client_Compile_Args* args) {
   std::puts("compiling");
   std::fflush(stdout);
+  if (rank >= 0) tune_together();
   // Until its standard input ends.
   for (char byte = 0; has("gated") && read(STDIN_FILENO, &byte, 1) > 0;) {
   }
@@ -84,6 +167,7 @@ extern "C" const PJRT_Api* GetPjrtApi() {
   real = reinterpret_cast<const PJRT_Api* (*)()>(dlsym(dlopen(std::getenv("SPY_PLUGIN"), RTLD_NOW), "GetPjrtApi"))();
   PJRT_Api& api = table.api = *real;
   api.PJRT_Client_Compile = compile;
+  if (has("gpu")) stand_in_for_gpus(api);
   if (has("pads")) api.PJRT_LoadedExecutable_Execute = execute_with_padded_options;
   if (has("no_serialize")) api.PJRT_Executable_Serialize = nullptr;
   if (has("failing_serialize")) api.PJRT_Executable_Serialize = fail_to_serialize;

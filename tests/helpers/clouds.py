@@ -51,6 +51,7 @@ class MinIO(ObjectServer):
 
     variables = {"MINIO_ROOT_USER": SeaweedFS.key, "MINIO_ROOT_PASSWORD": SeaweedFS.secret}
     variables |= {"MINIO_BROWSER": "off", "MINIO_UPDATE": "off", "MINIO_CI_CD": "on", "HOME": "."}
+    variables["MINIO_KMS_SECRET_KEY"] = f"jit:{'A' * 43}="
 
     def __init__(self, folder):
         super().__init__(folder)

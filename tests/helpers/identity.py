@@ -12,11 +12,17 @@ import time
 
 from servers import HOST, make_certificates
 
-SERVICES = ("oauth2.googleapis.com", "sts.us-east-1.amazonaws.com")
+EXPRESS_BUCKET = "jit--use1-az4--x-s3"
+EXPRESS = f"{EXPRESS_BUCKET}.s3express-use1-az4.us-east-1.amazonaws.com"
+SERVICES = ("oauth2.googleapis.com", "sts.us-east-1.amazonaws.com", EXPRESS)
+NO_OBJECTS = "<ListBucketResult><IsTruncated>false</IsTruncated></ListBucketResult>"
 
 
 class Identity(http.server.ThreadingHTTPServer):
-    """`asked` has the text of each request for credentials, and `used` those of each request to the store."""
+    """`asked` has the text of each request for credentials, and `used` those of each request to the store.
+
+    `requests` has the text of each of the latter. Requests for credentials first get the statuses in `excuses`.
+    """
 
     def __init__(self, folder):
         super().__init__((HOST, 0), _Handler)
@@ -28,6 +34,7 @@ class Identity(http.server.ThreadingHTTPServer):
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.tls.load_cert_chain(folder / "server.pem", folder / "server.key")
         self.expiries, self.asked, self.used, self.refusals, self.stalled = {}, [], [], 0, 0
+        self.requests, self.excuses = [], []
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,)).start()
@@ -45,8 +52,10 @@ class Identity(http.server.ThreadingHTTPServer):
         secret, expiry = f"hunter2x{len(self.expiries):012}", int(time.time()) + self.lifetime
         self.expiries[secret], when = expiry + 1, time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(expiry))
         keys = {"AccessKeyId": secret, "SecretAccessKey": secret, "SessionToken": secret, "Expiration": when}
+        fields = "".join(f"<{name}>{value}</{name}>" for name, value in keys.items())
+        if "/?session" in text:
+            return f"<CreateSessionResult><Credentials>{fields}</Credentials></CreateSessionResult>"
         if action := re.search(r"Action=(\w+)", text):
-            fields = "".join(f"<{name}>{value}</{name}>" for name, value in keys.items())
             return "<{0}Response><{0}Result><Credentials>{1}</Credentials></{0}Result></{0}Response>".format(
                 action[1], fields
             )
@@ -57,13 +66,16 @@ class Identity(http.server.ThreadingHTTPServer):
 
     def answer(self, text):
         path = text.split()[1]
-        if path.startswith("/bucket/"):
+        if path.startswith("/bucket/") or (EXPRESS in text and path != "/?session"):
+            self.requests.append(text)
             secret = next(iter(re.findall(r"(?:Credential=|Bearer )(\w+)", text)), None)
             if self.expiries.get(secret, 0) < time.time():
                 self.refusals += 1
                 return 401, text
             self.used.append(secret)
-            return 404, ""
+            return (200, NO_OBJECTS) if "list-type" in path else (404, "")
+        if self.excuses:
+            return self.excuses.pop(0), ""
         if self.stall is not None:
             self.stalled += 1
             self.stall.wait()

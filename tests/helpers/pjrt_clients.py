@@ -45,5 +45,8 @@ def assert_compiles_once(run, uncached):
     assert [each.results for each in (*together, restart)] == [uncached.results] * 5
 
 
-def listing(store):
-    return subprocess.check_output([BUILD / "bin/kilncache", "ls", store], text=True)
+def listing(store, whole=False):
+    """With `whole`, all that the command shows of the store's first entry."""
+    listed = subprocess.check_output([BUILD / "bin/kilncache", "ls", store], text=True)
+    first = listed.splitlines()[1].split()[0]
+    return subprocess.check_output([BUILD / "bin/kilncache", "show", store, first], text=True) if whole else listed

@@ -31,8 +31,10 @@ class Promises:
 
     def test_three_machines_compile_each_thing_once_and_a_fourth_nothing(self, machine):
         program = self.large or self.small
-        alone = machine(KILN_ENABLE="").run(program)
-        three = together([machine().start(program) for _ in range(3)])
+        alone, writers = machine(KILN_ENABLE="").run(program), [machine() for _ in range(3)]
+        three = together([each.start(program) for each in writers])
+        for each in writers:
+            each.vanish()
         fourth = machine().run(program)
         assert sorted(line for each in three for line in each.compiled) == sorted(alone.compiled) != []
         assert fourth.compiled == fourth.header == []

@@ -39,7 +39,7 @@ def read_request(stream):
     headers, url = dict(http.client.parse_headers(stream)), urlsplit(target)
     head = line + "".join(f"{name}: {value}\r\n" for name, value in headers.items()).encode() + b"\r\n"
     body = stream.read(int(headers.get("content-length", 0)))
-    return Request(method, head + body, url.path, dict(parse_qsl(url.query)), headers)
+    return Request(method, head + body, url.path, dict(parse_qsl(url.query, keep_blank_values=True)), headers)
 
 
 def s3_error(status, code, *headers, message=""):

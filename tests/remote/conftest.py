@@ -19,16 +19,20 @@ def ctrl_c_raises():
     signal.signal(signal.SIGINT, before)
 
 
+OF_THE_USER = ("AWS_", "AZ", "GOOGLE_", "IDENTITY_", "MSI_", "KILN_STORE", "KILN_SECRET")
+
+
 @pytest.fixture(autouse=True)
 def environment(monkeypatch):
     """None of the user's settings, no way to a cloud's metadata service, and the keys of the test servers."""
     for name in list(os.environ):
-        if name.upper().endswith("_PROXY") or name.startswith(("AWS_", "AZ", "GOOGLE_", "KILN_STORE", "KILN_SECRET")):
+        if name.upper().endswith("_PROXY") or name.startswith(OF_THE_USER):
             monkeypatch.delenv(name)
     nothing = dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "XDG_CONFIG_HOME"), os.devnull)
     nothing |= {
         "AWS_EC2_METADATA_DISABLED": "true",
         "GCE_METADATA_HOST": f"{HOST}:1",
+        "NO_GCE_CHECK": "true",
         "AZURE_IMDS_ENDPOINT": f"http://{HOST}:1",
     }
     # Loopback is exempt, and any other host is thus out of reach.

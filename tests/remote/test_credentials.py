@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -11,8 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from clouds import Azurite
 from faults import new_cache, warm_cache
-from identity import Identity
-from servers import PROGRAMS, SeaweedFS, until
+from identity import EXPRESS_BUCKET, Identity
+from servers import HOST, PROGRAMS, SeaweedFS, until
 
 PROGRAM = "#!{python}\nimport urllib.request\nprint(urllib.request.urlopen('{url}/{name}').read().decode())"
 ROLE = "arn:aws:iam::123456789012:role/builder"
@@ -52,7 +53,7 @@ SOURCES = {
         "",
         "x-aws-ec2-metadata-token: role",
     ),
-    "google machine": ("gs", {"GCE_METADATA_HOST": "{address}"}, "", "metadata-flavor: Google"),
+    "google machine": ("gs", {"GCE_METADATA_HOST": "{address}", "NO_GCE_CHECK": ""}, "", "metadata-flavor: Google"),
     "google service account": (
         "gs",
         GOOGLE_FILE,
@@ -73,6 +74,18 @@ SOURCES = {
         "subject_token=pool",
     ),
     "azure managed identity": ("az", {"AZURE_IMDS_ENDPOINT": "{url}/identity"}, "", "metadata: true"),
+    "azure container app": (
+        "az",
+        {"IDENTITY_ENDPOINT": "{url}/msi/token", "IDENTITY_HEADER": "sesame", "AZURE_CLIENT_ID": "client"},
+        "",
+        "?api-version=2019-08-01&resource=https%3A%2F%2Fstorage.azure.com%2F&client_id=client ",
+    ),
+    "azure ml": (
+        "az",
+        {"MSI_ENDPOINT": "{url}/MSI/auth", "MSI_SECRET": "sesame", "DEFAULT_IDENTITY_CLIENT_ID": "client"},
+        "",
+        "secret: sesame",
+    ),
     "azure workload identity": ("az", AZURE_APP | {"AZURE_FEDERATED_TOKEN_FILE": "{file}"}, "projected", "=projected"),
     "azure client secret": ("az", AZURE_APP | {"AZURE_CLIENT_SECRET": "sesame"}, "", "client_secret=sesame"),
     "azure command": ("az", {"PATH": "{folder}/azure"}, "", "/az "),
@@ -125,6 +138,60 @@ def test_credentials_are_renewed_before_they_expire_and_after_they_are_revoked(i
     identity.revoke()
     until(lambda: cache.get("key") is None and len(set(identity.used)) == 3)
     assert "hunter2" not in capfd.readouterr().err + cache.report()
+    urls = " ".join(text.split()[1] for text in identity.asked + identity.requests)
+    assert not re.search("hunter2|projected|pod-token|refresher|sesame|assertion|subject_token", urls)
+
+
+BROKERS = ["aws container", "aws web identity", "google machine", "azure container app", "azure ml"]
+
+
+@pytest.mark.parametrize("source", ["aws container", "google machine"])
+def test_a_broker_that_answers_after_five_seconds_gives_a_signed_first_request(identity, locate, source):
+    identity.stall = threading.Event()
+    threading.Timer(5.1, identity.stall.set).start()
+    cache = new_cache(locate(source))
+    assert (cache.get("key"), cache.stats().store_errors, len(identity.used), identity.refusals) == (None, 0, 1, 0)
+
+
+@pytest.mark.parametrize("source", BROKERS)
+def test_a_broker_that_is_not_ready_is_asked_again(identity, locate, source):
+    identity.excuses = [503, 429]
+    cache = new_cache(locate(source))
+    assert (cache.get("key"), cache.stats().store_errors, len(identity.used), identity.refusals) == (None, 0, 1, 0)
+
+
+def test_a_broker_that_is_not_up_leads_neither_to_an_anonymous_request_nor_to_the_nodes_role(
+    identity, locate, monkeypatch, capfd
+):
+    location = locate("aws instance")
+    monkeypatch.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", f"http://{HOST}:1/pod")
+    cache = new_cache(f"{location}&timeout=200ms")
+    assert (cache.get("key"), cache.stats().store_errors, identity.asked, identity.requests) == (None, 1, [], [])
+    assert "source of credentials did not answer in time (127.0.0.1: " in capfd.readouterr().err
+
+
+def test_a_broker_that_has_no_identity_and_a_machine_without_a_broker_are_asked_once(identity, locate, monkeypatch):
+    for number, (excuse, no_check) in enumerate([(404, ""), (503, "true")]):
+        location, identity.excuses = locate("google machine"), [excuse] * 100
+        monkeypatch.setenv("NO_GCE_CHECK", no_check)
+        new_cache(location).get("key")
+        # After the store's refusal it looks once more.
+        assert (identity.refusals, len(identity.excuses)) == (number + 1, 98)
+
+
+def test_a_directory_bucket_gets_a_session_and_is_listed_by_folders(identity, locate, monkeypatch):
+    locate("aws container")
+    monkeypatch.setenv("HTTPS_PROXY", identity.url)
+    cache = new_cache(f"s3://{EXPRESS_BUCKET}/jit?ca={identity.ca}")
+    assert cache.get("key") is None and not cache.erase("key")
+    session, role = identity.used[0], next(iter(identity.expiries))
+    assert f"Credential={role}/" in identity.asked[1] and "GET /?session " in identity.asked[1]
+    assert all(f"x-amz-s3session-token: {session}" in text and "/s3express/" in text for text in identity.requests)
+    cache.clear(stores=True)
+    prefixes = re.findall(r"prefix=(\S*)", "".join(identity.requests))
+    assert prefixes and all(each.endswith("%2F") for each in prefixes) and cache.stats().store_errors == 0
+    with pytest.raises(ValueError, match="zone is not in eu-west-1"):
+        new_cache(f"s3://{EXPRESS_BUCKET}?region=eu-west-1")
 
 
 def test_a_source_that_stalls_keeps_to_the_deadline_and_strands_no_child(identity, locate, capfd):

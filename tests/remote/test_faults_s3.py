@@ -1,5 +1,7 @@
 """What only an S3 endpoint answers."""
 
+import os
+
 import pytest
 from faults import VALUE, assert_recovers, new_cache, warm_cache
 from proxy import Proxy, s3_error
@@ -105,3 +107,25 @@ def test_tls_trusts_the_private_authority_that_is_named_and_no_other(seaweedfs, 
         cache = new_cache(location + setting)
         assert cache.get("key") is None
         assert cache.stats().store_errors > 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "method"), [("sse=aes256", "AES256"), ("sse_kms_key_id=jit", "aws:kms"), ("sse=KMS", "aws:kms")]
+)
+def test_a_bucket_that_demands_encryption_and_a_payer_gets_signed_headers(minio, prefix, settings, method):
+    def enforce(request):
+        signed = request.headers["authorization"].partition("SignedHeaders=")[2]
+        is_new = (request.method == "PUT" and not request.query) or "uploads" in request.query
+        is_encrypted = request.headers.get("x-amz-server-side-encryption") == method and "encryption" in signed
+        return None if "x-amz-request-payer" in signed and is_new == is_encrypted else s3_error(403, "AccessDenied")
+
+    values = {"small": VALUE, "in parts": os.urandom(17 << 20)}
+    with Proxy(minio) as proxy:
+        proxy.answer = enforce
+        writer, reader = (new_cache(f"{proxy.location(prefix)}&{settings}&requester_pays=yes") for _ in range(2))
+        for key, value in values.items():
+            writer.get_or_create(key, lambda value=value: value)
+        assert {key: reader.get(key) for key in values} == values and writer.stats().store_errors == 0
+        assert any("uploadId" in request.query for request in proxy.requests)
+    with pytest.raises(ValueError, match="takes no key"):
+        new_cache(f"{minio.location()}&sse=AES256&sse_kms_key_id=jit")

@@ -28,6 +28,23 @@ def test_a_password_works_escaped_or_not(guarded, login):
     assert round_trip(f"redis://{login}@{HOST}:{guarded.port}")
 
 
+def test_a_password_in_a_file_is_read_again_for_each_connection(guarded, tmp_path, capfd):
+    def rotate(token):
+        guarded.command("ACL", "SETUSER", "pod", "on", "resetpass", f">{token}", "~*", "+@all")
+        guarded.command("CLIENT", "KILL", "USER", "pod")
+        (tmp_path / "token").write_text(f"{token}\r\n")
+
+    cache = new_cache(f"redis://pod@{HOST}:{guarded.port}?password_file={tmp_path}/token")
+    for token in "first", "second":
+        rotate(token)
+        cache.put(token, b"value")
+    assert (cache.stats().store_writes, cache.stats().store_errors) == (2, 0)
+    assert not round_trip(f"redis://pod@{HOST}:{guarded.port}?password_file={tmp_path}/missing")
+    assert "password_file: No such file" in capfd.readouterr().err
+    with pytest.raises(ValueError, match="both a password and a password_file"):
+        new_cache(f"redis://pod:first@{HOST}?password_file={tmp_path}/token")
+
+
 def test_a_user_needs_only_ordinary_commands_on_its_prefix(guarded):
     location = f"redis://a%40b:100%25@{HOST}:{guarded.port}?prefix="
     assert round_trip(f"{location}team:")

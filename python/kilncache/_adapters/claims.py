@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import contextvars
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from concurrent.futures import Executor
+from typing import Any, TypeVar
 
 from .._cache.cache import Cache
 from .._cache.log import warn
+from .._cache.request import settings
 from .._cache.store import Location, Store
 from .._cache.ticket import Name, Ticket
 from .._native import CycleError
@@ -17,31 +19,67 @@ from .adapter import open_cache
 T = TypeVar("T")
 
 
+class CallingThread(Executor):
+    """With this executor, a prefetch has ended by the time that it returns."""
+
+    def submit(self, task: Any, /, *_: Any, **__: Any) -> Any:
+        task()
+
+
+class Peeker:
+    """Reads an entry on the chance that it is there. A miss is neither counted nor explained."""
+
+    def __init__(self, name: str, compat: str, location: Store | Location | None) -> None:
+        self._cache = open_cache(name, compat, location, executor=CallingThread())
+
+    def __call__(self, key: object) -> bytes | None:
+        self._cache.prefetch([key])
+        found: bytes | None = self._cache._handle.probe(key, settings({}))
+        self._cache.erase(key, memory_only=True)
+        return found
+
+
 class Entries:
-    """An adapter's cache. It keeps nothing in memory, since the framework keeps what it has loaded."""
+    """An adapter's cache. By default it keeps nothing in memory, since the framework keeps what it has loaded."""
 
     cache: Cache[bytes]
     compat: str
+    released: Callable[[object], bytes | None]
+    """Reads what an earlier release has stored, if that had another compat."""
 
-    def open(self, name: str, compat: str, location: Store | Location | None) -> Cache[bytes]:
-        self.cache, self.compat = open_cache(name, compat, location, max_entries=0), compat
+    def open(
+        self,
+        name: str,
+        compat: str,
+        location: Store | Location | None,
+        *,
+        max_entries: int = 0,
+        released_compat: str | None = None,
+    ) -> Cache[bytes]:
+        self.cache, self.compat = open_cache(name, compat, location, max_entries=max_entries), compat
+        self.released = Peeker(name, released_compat, location) if released_compat else lambda _: None
         return self.cache
 
     @contextlib.contextmanager
     def claim(self, *, wait: bool = True) -> Iterator[Claim]:
         """After an error the claim is abandoned and not failed, so that each waiter sees the framework's own."""
-        claim = Claim(self.cache, wait)
+        claim = Claim(self, wait)
         try:
             yield claim
         finally:
             claim.release()
 
     def get_or_build(
-        self, key: object, load: Callable[[bytes], T], build: Callable[[], T], save: Callable[[T], bytes | None]
+        self,
+        key: object,
+        load: Callable[[bytes], T],
+        build: Callable[[], T],
+        save: Callable[[T], bytes | None],
+        released: Iterable[object] = (),
     ) -> T:
         """For a compile that is one call. `load` must not return None."""
         with self.claim() as claim:
-            if (loaded := claim.load(key, load)) is not None:
+            if (loaded := claim.load(key, load, released=released)) is not None:
                 return loaded
             built = build()
             claim.publish(lambda: save(built))
@@ -51,10 +89,10 @@ class Entries:
 class Claim:
     """The lookup of one compile, and then its turn to build."""
 
-    def __init__(self, cache: Cache[bytes], wait: bool) -> None:
+    def __init__(self, entries: Entries, wait: bool) -> None:
         self.ticket: Ticket[bytes] | None = None
         self.has_declined = False
-        self._cache, self._wait = cache, wait
+        self._cache, self._released, self._wait = entries.cache, entries.released, wait
         self._key: object = None
         self._was_found = False
 
@@ -66,10 +104,12 @@ class Claim:
         guard: Callable[[bytes], bool] | None = None,
         roots: Iterable[Name] = (),
         wait: bool = True,
+        released: Iterable[object] = (),
     ) -> T | None:
         """What `load` makes of an entry. It gives None for one that is for others, and raises for a broken one.
 
         Without a result, it is this claim's turn. It waits for a peer only if both `wait` and the claim allow that.
+        `released` has the keys under which earlier releases stored the same.
         """
         self.release()
         self._key, self._was_found, self.has_declined = key, False, False
@@ -87,6 +127,11 @@ class Claim:
         except CycleError:  # The compile has come to need itself.
             return None
         self._was_found, self.ticket = ticket.hit, None if ticket.hit else ticket
+        for data in () if ticket.hit else filter(None, map(self._released, released)):
+            with contextlib.suppress(Exception):
+                if is_mine(data):
+                    self.publish_found(data)
+                    return loaded
         return loaded if ticket.hit else None
 
     def publish(self, save: Callable[[], bytes | None], guard: bytes = b"") -> None:
@@ -105,6 +150,11 @@ class Claim:
             warn(f"a compile's result is not stored: {type(error).__name__}: {error}")
         finally:
             self.release()
+
+    def publish_found(self, data: bytes) -> None:
+        """Stores an entry that came from elsewhere, which counts as no build."""
+        self.release()
+        self.publish(lambda: data)
 
     def _take_turn_again(self, guard: bytes) -> Ticket[bytes] | None:
         """Only a ticket takes a guard. None if a peer has stored the same meanwhile."""

@@ -31,7 +31,10 @@ class Ranks(NamedTuple):
 
     rank: int
     gather: Callable[[bytes], Sequence[bytes]]
-    """Takes this rank's bytes, and waits to return those of every rank, in order. All ranks call it equally often."""
+    """Takes this rank's bytes, and waits to return those of every rank, in order. All ranks call it equally often.
+
+    If it gives up waiting for some, it returns nothing from then on, and does so on every rank.
+    """
 
 
 ALONE = Ranks(0, lambda said: [said])
@@ -49,7 +52,7 @@ class Conditions(Generic[T]):
 class Step(Generic[T]):
     """One rank's part in one compile. Ranks may have different keys, and one whose key is None only takes part.
 
-    `load` raises for a broken entry, and must not talk to other ranks.
+    `load` raises for a broken entry, and must not talk to other ranks. `released` is as for `Claim.load`.
     """
 
     def __init__(
@@ -59,26 +62,32 @@ class Step(Generic[T]):
         key: object,
         load: Callable[[bytes], T],
         conditions: Conditions[T] | None = None,
+        released: Sequence[object] = (),
     ) -> None:
         self._entries, self._ranks, self._key, self._load, self._conditions = entries, ranks, key, load, conditions
+        self._released = released
         self._found: tuple[bytes, T] | None = None
         # Equal for the ranks that can use each other's entry, and empty if there are none.
         self._name = b"" if key is None or conditions else digest((entries.compat, key)).encode()
 
-    def get_or_build(self, build: Callable[[], T], save: Callable[[T], bytes | None]) -> T:
+    def find(self, claim: Claim) -> T | None:
+        """What this rank has loaded, if all have."""
         is_first = self._ranks.rank == 0
-        with self._entries.claim() as claim:
-            self._look(claim, wait=self._ranks is ALONE)
+        self._look(claim, wait=self._ranks is ALONE)
+        is_agreed = self._agree(claim)
+        if not is_agreed and self._ranks is not ALONE:
+            claim.release()
+            self._in_turns(lambda: self._look(claim, wait=is_first), is_early=is_first)
             is_agreed = self._agree(claim)
-            if not is_agreed and self._ranks is not ALONE:
-                claim.release()
-                self._in_turns(lambda: self._look(claim, wait=is_first), is_early=is_first)
-                is_agreed = self._agree(claim)
-            if is_agreed and self._found is not None:
-                return self._found[1]
-            self._found = None
+        found, self._found = self._found, None
+        return found[1] if is_agreed and found is not None else None
+
+    def get_or_build(self, build: Callable[[], T], save: Callable[[T], bytes | None]) -> T:
+        with self._entries.claim() as claim:
+            if (found := self.find(claim)) is not None:
+                return found
             built = build()
-            self._in_turns(lambda: self._store(claim, built, save), is_early=not is_first)
+            self._in_turns(lambda: self._store(claim, built, save), is_early=self._ranks.rank != 0)
             return built
 
     def _in_turns(self, act: Callable[[], None], *, is_early: bool) -> None:
@@ -97,7 +106,7 @@ class Step(Generic[T]):
             return
         guard, roots = (self._conditions.guard, self._conditions.roots) if self._conditions else (None, ())
         try:
-            claim.load(self._key, self._take, guard=guard, roots=roots, wait=wait)
+            claim.load(self._key, self._take, guard=guard, roots=roots, wait=wait, released=self._released)
         except Exception as error:  # The others are waiting for this rank's word.
             warn(f"a lookup failed, and counts as a miss: {type(error).__name__}: {error}")
 
@@ -107,12 +116,12 @@ class Step(Generic[T]):
         lacking = {each[1:] for each in said if each.startswith(_LACKING)}
         givers = {each[1:]: rank for rank, each in enumerate(said) if each.startswith(_LOADED) and each[1:] in lacking}
         if not lacking or b"" in lacking or givers.keys() != lacking:
-            return not lacking
+            return bool(said) and not lacking
         gives = self._found is not None and givers.get(self._name) == self._ranks.rank
         handed = self._ranks.gather(self._found[0] if self._found and gives else b"")
-        if self._found is None:
+        if self._found is None and handed:
             self._accept(claim, handed[givers[self._name]])
-        return _LACKING not in self._ranks.gather(_LOADED if self._found else _LACKING)
+        return {*self._ranks.gather(_LOADED if self._found else _LACKING)} == {_LOADED}
 
     def _accept(self, claim: Claim, data: bytes) -> None:
         try:
@@ -120,7 +129,7 @@ class Step(Generic[T]):
         except Exception as error:
             warn(f"another rank's entry does not load here: {type(error).__name__}: {error}")
         else:
-            claim.publish(lambda: data)
+            claim.publish_found(data)
 
     def _store(self, claim: Claim, built: T, save: Callable[[T], bytes | None]) -> None:
         if (ticket := claim.ticket) is None:  # It had its entry, and compiled only to keep the others company.

@@ -119,6 +119,15 @@ class Store:
         return self
 
 
+def _with_secrets(location: Store | Location | None) -> Store | str | None:
+    """The same place, in a form whose pickle another process can open."""
+    if not isinstance(location, Store):
+        return None if location is None else _anchored(location)
+    twin = object.__new__(Store)
+    vars(twin).update(vars(location), _options=location._options | {"pickle_secrets": True})
+    return twin
+
+
 def _anchored(location: Location) -> str:
     """A directory by its absolute path, since a worker may start in another."""
     text = os.fsdecode(location)

@@ -8,25 +8,25 @@ JAX's releases add, drop and move parameters of those functions, so arguments ar
 
 from __future__ import annotations
 
-import contextlib
 import contextvars
 import functools
 import importlib
 import inspect
-import io
 import json
 import os
+import platform
 import threading
 from typing import Any, NamedTuple
 
-from .._adapters.adapter import Call, Seam, UnsupportedError, difference, open_cache, replace
-from .._adapters.claims import assigned
+from .._adapters.adapter import Call, Seam, UnsupportedError, difference, replace
+from .._adapters.claims import Entries, assigned
 from .._cache.cache import Cache
 from .._cache.log import warn
 from .._cache.store import Store
+from .._keys.walker import digest
 from .._native import compat_cpu
-from . import _first_call
-from ._compilation import Compilation, Loaded, current
+from . import _first_call, _job
+from ._compilation import Compilation, Loaded, Module, current
 from ._cores import Cores
 from ._preload import Preloader, Request
 
@@ -77,7 +77,7 @@ _ENTRIES_IN_MEMORY = 8
 class _Settings(NamedTuple):
     """What one call of `enable` has set up."""
 
-    cache: Cache[bytes]
+    entries: Entries
     preloader: Preloader
     multiprocess_wait: bool | None
 
@@ -134,35 +134,44 @@ class _Hooks:
         settings, arguments = self.settings, call.arguments
         # Where JAX passes both, the `executable_devices` of a `pmap` are only this process's.
         devices = list(arguments["devices"].flat if "devices" in arguments else arguments["executable_devices"])
-        spans_processes = len({device.process_index for device in devices}) > 1
-        # The CPU's compiler talks to no other rank, and makes one executable for all, as JAX's shared binary assumes.
-        is_cpu = _is_cpu(arguments["backend"])
-        ranks = (
-            " ".join(f"{device.process_index}:{device.id}" for device in devices)
-            if spans_processes and is_cpu
-            else None
-        )
+        backend, module = arguments["backend"], Module(arguments["computation"])
+        processes = sorted({device.process_index for device in devices})
+        spans_processes = len(processes) > 1
         # With a shared binary the ranks wait for the first one inside JAX, so that one must never wait for them.
         shares_binary = spans_processes and self._config.values["jax_share_binary_between_hosts"]
-        wants_to_wait = is_cpu if settings.multiprocess_wait is None else settings.multiprocess_wait
-        may_wait = not spans_processes or (wants_to_wait and not shares_binary)
+        # The CPU's compiler talks to no other rank. That for GPUs divides the autotuning among them.
+        is_independent = _is_cpu(backend) if settings.multiprocess_wait is None else settings.multiprocess_wait
+        may_wait, ranks = not spans_processes or (is_independent and not shares_binary), None
+        if not may_wait and not shares_binary and _platform(backend) == "gpu":
+            ranks = _job.ranks_of(processes, backend.process_index(), (module.name, module.inputs))
 
-        settings.preloader.start(arguments["backend"])
-        module, cores = arguments["computation"], self._cores.for_compile() if is_cpu else None
-        compilation = Compilation(settings.cache, module, wait_for_peers=may_wait, shared_by=ranks, cores=cores)
-        is_first = min(devices, key=lambda device: device.id).process_index == arguments["backend"].process_index()
+        settings.preloader.start(backend)
+        is_first = min(devices, key=lambda device: device.id).process_index == backend.process_index()
         has_callbacks = bool(arguments["host_callbacks"])
         is_tied = (has_callbacks and not self._loads_callbacks) or (len(devices) > 1 and self._has_unkeyed_rule(module))
         scope = _Scope(settings, has_callbacks, is_tied, spans_processes, shares_binary and is_first, [])
-        with contextlib.closing(compilation), assigned(current, compilation), assigned(_scope, scope):
+        parts = self._own_parts(backend, module, devices if spans_processes else [])
+        with (
+            settings.entries.claim(wait=may_wait or ranks is not None) as claim,
+            assigned(current, Compilation(settings.entries, claim, module, ranks, parts)),
+            assigned(_scope, scope),
+        ):
             return call.proceed()
 
-    def _has_unkeyed_rule(self, module: Any) -> bool:
+    def _own_parts(self, backend: Any, module: Module, devices_of_ranks: list[Any]) -> dict[str, object]:
+        parts: dict[str, object] = {}
+        if _platform(backend) not in ("gpu", "tpu") or module.may_compute_on_host():
+            parts["host"] = digest(compat_cpu())
+        if _is_cpu(backend):
+            parts["cores"] = self._cores.for_compile()
+            if devices_of_ranks:  # JAX's part differs among the ranks, although their executables are the same.
+                parts["accelerator_config"] = " ".join(f"{each.process_index}:{each.id}" for each in devices_of_ranks)
+        return parts
+
+    def _has_unkeyed_rule(self, module: Module) -> bool:
         """JAX's key has only the address of a custom partitioning, and another process may have another rule there."""
-        if self._config.values["jax_remove_custom_partitioning_ptr_from_cache_key"]:
-            return False
-        module.operation.write_bytecode(file=(code := io.BytesIO()))
-        return b"CustomSPMDPartitioning" in code.getvalue()
+        is_accepted = self._config.values["jax_remove_custom_partitioning_ptr_from_cache_key"]
+        return not is_accepted and module.has_custom_partitioning()
 
     def _get_cache(self, call: Call) -> Any:
         return current.get() or _guessed.get() or call.proceed()
@@ -194,13 +203,12 @@ class _Hooks:
                 _pass_on(arguments["cache_key"], data)
             return loaded
 
-        def older() -> bytes | None:
-            # That key lacks the cores.
-            return None if _is_cpu(arguments["backend"]) else preloader.peek(arguments["cache_key"])
-
-        loaded = compilation.load_or_claim(key, load, older)
+        # The keys of releases 0.1.1 and 0.1.0. For the CPU they lack the cores.
+        without_host = key | {"parts": {name: part for name, part in key["parts"].items() if name != "host"}}
+        released = [] if _is_cpu(arguments["backend"]) else [without_host, arguments["cache_key"]]
+        loaded = compilation.load_or_claim(None if _dumps(arguments["compile_options"]) else key, load, released)
         if loaded[0] is not None:
-            reject = functools.partial(scope.settings.cache.reject, key)
+            reject = functools.partial(scope.settings.entries.cache.reject, key)
             _first_call.note_load(_first_call.Suspect(reject, is_local=not scope.spans_processes))
         return loaded
 
@@ -210,9 +218,9 @@ class _Hooks:
             call.proceed()
             return
         seconds, module_name = call.arguments["compile_time_secs"], call.arguments["module_name"]
-        if compilation.ticket is None or seconds < getattr(self._config, _THRESHOLD):
+        if (ticket := compilation.claim.ticket) is None or seconds < getattr(self._config, _THRESHOLD):
             return
-        compilation.ticket.set_cost(seconds)
+        ticket.set_cost(seconds)
         for request in (scope := _scope.get()).requests:
             scope.settings.preloader.note(request, seconds)
         entry = {name: call.arguments[name] for name in ("cache_key", "module_name", "executable", "backend")}
@@ -224,8 +232,18 @@ class _Hooks:
             warn(f"cannot store '{module_name}': {type(error).__name__}: {error}")
 
 
+def _platform(backend: Any) -> str:
+    return str(backend.platform)
+
+
 def _is_cpu(backend: Any) -> bool:
-    return bool(backend.platform == "cpu")
+    return _platform(backend) == "cpu"
+
+
+def _dumps(options: Any) -> bool:
+    """Whoever asks for XLA's dump wants a compile."""
+    overrides = dict(options.env_option_overrides)
+    return bool(overrides.get("xla_dump_to", options.executable_build_options.debug_options.xla_dump_to))
 
 
 def _pass_on(cache_key: str, entry: bytes) -> None:
@@ -266,7 +284,7 @@ def enable(
     `UnsupportedError` if JAX's internals differ from those expected.
 
     `multiprocess_wait` says whether a compile whose devices span processes waits for a peer. By default it does only on
-    the CPU: elsewhere such compiles may talk to each other, and then all of them must run.
+    the CPU: elsewhere such compiles may talk to each other, and on GPUs the ranks agree to all load or all compile.
     """
     global _hooks
     jax: Any = importlib.import_module("jax")
@@ -282,9 +300,10 @@ def enable(
         if not isinstance(location, Store) and (location is not None or (budget >= 0 and not has_own_variables)):
             location = Store(location, max_bytes=None if budget < 0 else max(budget, 1))
         # JAX's key covers jaxlib, the backend and XLA's flags.
-        compat = f"jax {jax.__version__} {compat_cpu()}"
-        cache = open_cache("jax", compat, location, max_entries=_ENTRIES_IN_MEMORY)
-        settings = _Settings(cache, Preloader(compat, location, _load_guess), multiprocess_wait)
+        entries, compat = Entries(), f"jax {jax.__version__} {platform.machine()}"
+        released = f"jax {jax.__version__} {compat_cpu()}"
+        cache = entries.open("jax", compat, location, max_entries=_ENTRIES_IN_MEMORY, released_compat=released)
+        settings = _Settings(entries, Preloader(compat, location, _load_guess), multiprocess_wait)
 
         # XLA's own caches would put the path in jax_compilation_cache_dir into every key.
         jax.config.update("jax_persistent_cache_enable_xla_caches", "none")

@@ -2,21 +2,43 @@
 
 from __future__ import annotations
 
-import contextlib
 import contextvars
+import functools
 import hashlib
+import io
 from collections.abc import Callable
 from typing import Any
 
-from .._cache.cache import Cache
-from .._cache.ticket import Ticket
+from .._adapters.claims import Claim, Entries
+from .._adapters.ranks import ALONE, Ranks, Step
 
 #: JAX's executable and its compile time, or two Nones.
 Loaded = tuple[Any, Any]
 
 _MOST_INPUTS_SHOWN = 1024
-# The part of JAX's key that differs among the ranks of a job on the CPU.
-_TOPOLOGY = "accelerator_config"
+
+
+class Module:
+    """The MLIR that is compiled."""
+
+    def __init__(self, module: Any) -> None:
+        self._module = module
+        self.name = str(module.operation.attributes["sym_name"])
+        functions = (each for each in module.body.operations if "function_type" in each.attributes)
+        inputs = next((each.attributes["function_type"].value.inputs for each in functions), ())
+        self.inputs = {str(at): str(each) for at, each in enumerate(inputs) if at < _MOST_INPUTS_SHOWN}
+
+    @functools.cached_property
+    def _bytecode(self) -> bytes:
+        self._module.operation.write_bytecode(file=(code := io.BytesIO()))
+        return code.getvalue()
+
+    def has_custom_partitioning(self) -> bool:
+        return b"CustomSPMDPartitioning" in self._bytecode
+
+    def may_compute_on_host(self) -> bool:
+        """By `compute_on`, or because XLA moves work to where an array lies."""
+        return b"_xla_compute_type" in self._bytecode or b"pinned_host" in self._bytecode
 
 
 class Compilation:
@@ -26,16 +48,11 @@ class Compilation:
     """
 
     def __init__(
-        self, cache: Cache[bytes], module: Any, *, wait_for_peers: bool, shared_by: object, cores: object
+        self, entries: Entries, claim: Claim, module: Module, ranks: Ranks | None, own_parts: dict[str, object]
     ) -> None:
-        """`shared_by` describes the devices of a program whose executable is the same on all of its ranks.
-
-        `cores` is what XLA's CPU compiler sees, and None for other devices.
-        """
-        self.ticket: Ticket[bytes] | None = None
-        self._cache, self._module = cache, module
-        self._wait_for_peers, self._shared_by, self._cores = wait_for_peers, shared_by, cores
-        self._exits = contextlib.ExitStack()
+        """`ranks` must all load or all compile. `own_parts` are added to those of JAX's key, or replace them."""
+        self.claim = claim
+        self._entries, self._module, self._ranks, self._own_parts = entries, module, ranks or ALONE, own_parts
         self._parts: dict[str, str] = {}
         self._parts_by_digest: dict[str, dict[str, str]] = {}
         self._found: bytes | None = None
@@ -50,61 +67,46 @@ class Compilation:
         self._parts_by_digest[so_far.hexdigest()] = self._parts
 
     def key_of(self, jax_key: str) -> dict[str, Any]:
-        """JAX's key by its parts, the cores that it lacks, and what a person would recognize."""
+        """JAX's key by its parts, what it lacks, and what a person would recognize."""
         function, _, digest = jax_key.rpartition("-")
-        parts: dict[str, object] = dict(self._parts_by_digest.get(digest, {"key": digest}))
-        if self._shared_by is not None and _TOPOLOGY in parts:
-            parts[_TOPOLOGY] = self._shared_by
-        if self._cores is not None:
-            parts["cores"] = self._cores
-        functions = (each for each in self._module.body.operations if "function_type" in each.attributes)
-        inputs = next((each.attributes["function_type"].value.inputs for each in functions), ())
-        shown = {str(at): str(each) for at, each in enumerate(inputs) if at < _MOST_INPUTS_SHOWN}
-        return {"function": function, "inputs": shown, "parts": parts}
+        parts = self._parts_by_digest.get(digest, {"key": digest}) | self._own_parts
+        return {"function": function, "inputs": self._module.inputs, "parts": parts}
 
-    def load_or_claim(self, key: object, load: Callable[[bytes], Loaded], older: Callable[[], bytes | None]) -> Loaded:
-        """Returns two Nones with the ticket to build it. `older` gives an entry that release 0.1.0 stored.
+    def load_or_claim(self, key: object, load: Callable[[bytes], Loaded], released: list[object]) -> Loaded:
+        """Returns two Nones if this process is to compile, as it always is without a key.
 
         A load may fail for this process alone, so nothing is removed: the rebuild replaces the entry, if it succeeds.
         """
-        loaded: Loaded = None, None
         errors: list[Exception] = []
 
-        def works(data: bytes) -> bool:
-            nonlocal loaded
+        def insist(data: bytes) -> Loaded:
             self._found = data
             try:
                 loaded = load(data)
             except Exception as error:  # JAX only warns, unless it was told to raise.
                 errors.append(error)
+                raise
             finally:
                 self._found = None
-            return loaded[0] is not None
-
-        def insist(data: bytes) -> bool:
-            if not works(data):
+            if loaded[0] is None:
                 raise ValueError("JAX could not load the executable")
-            return True
+            return loaded
 
-        ticket = self._exits.enter_context(self._cache.acquire(key, load=insist, wait_for_peers=self._wait_for_peers))
-        if not ticket.hit and not errors and (data := older()) is not None and works(data):
-            self._cache.put(key, data)
+        loaded = Step(self._entries, self._ranks, key, insist, released=released).find(self.claim)
         if errors:
             raise errors[0]
-        self.ticket = ticket if loaded[0] is None else None
-        return loaded
+        return loaded or (None, None)
 
     def get(self, jax_key: str) -> bytes | None:
-        # Profile-guided compiles also ask whether a key is there, with no intent to build it.
-        return self._cache.get(self.key_of(jax_key)) if self._found is None else self._found
+        if self._found is not None:
+            return self._found
+        # A profile-guided compile asks whether a key is there. Ranks that differed would then wait for a profile.
+        data = self._entries.cache.get(self.key_of(jax_key))
+        return data if {*self._ranks.gather(b"+" if data else b"-")} == {b"+"} else None
 
     def put(self, jax_key: str, value: bytes) -> None:
-        if self.ticket is not None:
-            self.ticket.publish(value)
-
-    def close(self) -> None:
-        """Abandons an unpublished ticket, also after an error: each waiter should see JAX's own exception."""
-        self._exits.close()
+        if self.claim.ticket is not None:
+            self.claim.ticket.publish(value)
 
 
 current: contextvars.ContextVar[Compilation | None] = contextvars.ContextVar("compilation", default=None)

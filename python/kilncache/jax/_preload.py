@@ -9,17 +9,18 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import functools
+import hashlib
 import json
 import os
 import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import Executor, Future
+from concurrent.futures import Future
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._adapters.adapter import open_cache
-from .._cache.request import settings
+from .._adapters.claims import CallingThread, Peeker
 from .._cache.store import Location, Store
 
 # Guesses that have not been asked for: the most there may be, their size as stored, and for how many idle seconds.
@@ -37,22 +38,21 @@ class Request(NamedTuple):
     options: str
 
 
-class _CallingThread(Executor):
-    """With this executor, a prefetch has ended by the time that it returns."""
-
-    def submit(self, task: Any, /, *_: Any, **__: Any) -> Any:
-        task()
+def _script() -> str:
+    """By its content too, since many teams have a `train.py`."""
+    main = getattr(sys.modules.get("__main__"), "__file__", None)
+    return f"{Path(main).name} {hashlib.sha256(Path(main).read_bytes()).hexdigest()[:16]}" if main else "no script"
 
 
 class Preloader:
     def __init__(
         self, compat: str, location: Store | Location | None, load: Callable[[Any, Request, bytes], Any]
     ) -> None:
-        opened = functools.partial(open_cache, compat=compat, location=location, executor=_CallingThread())
-        self._entries = opened("jax")
+        self._peek = Peeker("jax", compat, location)
         # Only the second thread prefetches from this, and it takes each request as that is deserialized.
-        hooks: dict[str, Any] = {"serialize": bytes, "deserialize": self._preload}
-        self._requests = opened("jax (programs to preload)", max_entries=_MOST_GUESSES, max_threads=1, **hooks)
+        options: dict[str, Any] = {"serialize": bytes, "deserialize": self._preload, "executor": CallingThread()}
+        name = "jax (programs to preload)"
+        self._requests = open_cache(name, compat, location, max_entries=_MOST_GUESSES, max_threads=1, **options)
         self._load, self._size = load, 0
         self._lock = threading.Lock()
         self._guesses: dict[Request, Future[tuple[bytes, Any]]] = {}
@@ -71,13 +71,6 @@ class Preloader:
         with contextlib.suppress(RuntimeError):  # No thread can be started.
             self._thread.start()
 
-    def peek(self, key: object) -> bytes | None:
-        """Reads an entry on the chance that it is there. A miss is neither counted nor explained."""
-        self._entries.prefetch([key])
-        found: bytes | None = self._entries._handle.probe(key, settings({}))
-        self._entries.erase(key, memory_only=True)
-        return found
-
     def take(self, request: Request, data: bytes) -> Any:
         """What was loaded from these bytes for this request, or None."""
         with self._lock:
@@ -91,10 +84,9 @@ class Preloader:
             self._used[request] = int(compile_seconds)
 
     def _run(self) -> None:
-        main = getattr(sys.modules.get("__main__"), "__file__", "")
-        script = "/".join(os.path.abspath(main).split(os.sep)[-2 if "__main__" in main else -1 :])
-        with contextlib.suppress(ValueError):  # The script's name is not text, or there is no store.
-            self._requests.prefetch_last_run(script)
+        # The script cannot be read, its name is not text, or there is no store.
+        with contextlib.suppress(OSError, ValueError):
+            self._requests.prefetch_last_run(f"{_script()} {self._backend.platform}")
         count = -1
         while self._guesses and count != len(self._used):
             count = len(self._used)
@@ -108,7 +100,7 @@ class Preloader:
             if (
                 platform == self._backend.platform
                 and not self._ending.is_set()
-                and (data := self.peek(json.loads(key)))
+                and (data := self._peek(json.loads(key)))
             ):
                 self._size += len(data)
                 if self._size <= _MOST_BYTES:

@@ -15,10 +15,11 @@ from _kilncache_hook import when_imported
 from .._adapters.adapter import Seam, or_warn, require
 from .._adapters.claims import Entries
 from .._adapters.libraries import host
+from .._adapters.workers import repeat_there
 from .._cache.cache import Cache
 from .._cache.store import Location, Store
 from .._native import compat_cpu
-from . import _aot, _extensions, _graphs, _kernels, _registry, _traced, _tuning
+from . import _aot, _best_config, _extensions, _graphs, _host, _kernels, _registry, _traced, _tuning
 
 _TESTED = "2.13 to 2.16"
 
@@ -31,9 +32,10 @@ class _Part(NamedTuple):
 _PARTS = {
     "torch.library": _Part(_registry.RECORDING_SEAMS, (_registry.record,)),
     "torch._inductor.compile_fx": _Part(
-        _graphs.SEAMS | _traced.SEAMS | _kernels.SEAMS | _aot.SEAMS | _tuning.SEAMS,
-        (_graphs.install, _traced.install, _kernels.install, _aot.install, _tuning.install),
+        _graphs.SEAMS | _host.SEAMS | _traced.SEAMS | _kernels.SEAMS | _aot.SEAMS | _tuning.SEAMS,
+        (_graphs.install, _host.install, _traced.install, _kernels.install, _aot.install, _tuning.install),
     ),
+    "torch._inductor.runtime.triton_heuristics": _Part(_best_config.SEAMS, (_best_config.install,)),
     "torch.utils.cpp_extension": _Part(_extensions.SEAMS, (_extensions.install,)),
 }
 
@@ -46,9 +48,8 @@ def _require(module: str) -> None:
 
 def _open(location: Store | Location | None) -> Cache[bytes]:
     torch = importlib.import_module("torch")
-    return _entries.open(
-        "torch", f"torch {torch.__version__} {torch.version.git_version} {host()} {compat_cpu()}", location
-    )
+    compat = f"torch {torch.__version__} {torch.version.git_version} {host()}"
+    return _entries.open("torch", compat, location, released_compat=f"{compat} {compat_cpu()}")
 
 
 @functools.cache
@@ -70,11 +71,16 @@ def enable(location: Store | Location | None = None) -> Cache[bytes]:
     cache = _open(location)
     for module in _PARTS:
         _install(module)
+    repeat_there("torch", _enable_lazily, location)
     return cache
 
 
 @functools.cache  # vLLM's adapter calls it too.
 def _enable_from_environment() -> None:
-    _open(None)
+    _enable_lazily(None)
+
+
+def _enable_lazily(location: Store | Location | None) -> None:
+    _open(location)
     for module in _PARTS:
         when_imported(module, functools.partial(or_warn, "torch", functools.partial(_install, module)))

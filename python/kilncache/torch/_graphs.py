@@ -7,7 +7,6 @@ import contextvars
 import functools
 import importlib
 import itertools
-import os
 import pickle
 import re
 from collections.abc import Callable, Iterator
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple
 
 from .._adapters.adapter import Call, Seam, replace
 from .._adapters.claims import Claim, Entries, assigned
+from . import _host
 from ._traced import compilers, is_single_use
 
 SEAMS = {
@@ -67,12 +67,10 @@ def _has_collectives(module: Any) -> bool:
     return is_distributed() and any("c10d" in each or "torch.distributed" in each for each in targets)
 
 
-def _machine() -> dict[str, object]:
-    """What generated code depends on, and torch's keys lack."""
-    torch, vectors = _torch(), None
-    with contextlib.suppress(RuntimeError):  # A machine with a GPU may have no C++ compiler.
-        vectors = str(torch._inductor.cpu_vec_isa.pick_vec_isa())
-    return {"vector_instructions": vectors, "threads": torch.get_num_threads(), "cores": os.cpu_count()}
+def _guard(torchs_key: str, entry: bytes) -> bytes:
+    """A line for the host, if the entry depends on that, and then PyTorch's own guards."""
+    host = _host.description() if _host.is_needed_by(torchs_key, entry) else ""
+    return f"{host}\n{pickle.loads(entry).guards_expr or ''}".encode()
 
 
 def _label(module: Any) -> dict[str, object]:
@@ -105,7 +103,10 @@ class _Level:
 
     def compile(self, call: Call, label: dict[str, object], *, wait: bool) -> Any:
         with self._entries.claim(wait=wait) as claim, assigned(self._current, _Compile(claim, label)):
-            return call.proceed()
+            try:
+                return call.proceed()
+            finally:
+                _host.forget()
 
     def _find(self, call: Call) -> Any:
         """torch goes through the candidates as usual, and the store's come after its own."""
@@ -122,12 +123,18 @@ class _Level:
                 yield *found, True
 
         members = {"iterate_over_candidates": staticmethod(candidates)}
-        return call.proceed_with(cls=type(torchs_class.__name__, (torchs_class,), members))
+        _, entry, _ = found = call.proceed_with(cls=type(torchs_class.__name__, (torchs_class,), members))
+        _host.is_needed_by(arguments["key"], entry or b"")  # It remembers that.
+        return found
 
     def _load(self, torchs_key: str, holds: Callable[[str | None], bool]) -> tuple[Any, bytes] | None:
         def load(content: bytes) -> tuple[Any, bytes] | None:
             graph = pickle.loads(content)
             return (graph, content) if holds(graph.guards_expr) else None
+
+        def fits(guard: bytes) -> bool:
+            host, _, torchs_guard = guard.decode().partition("\n")
+            return (not host or host == _host.description()) and holds(torchs_guard)
 
         # A hit of AOTAutograd's looks up Inductor's entry outside any compile.
         with self._entries.claim(wait=False) as brief:
@@ -136,13 +143,16 @@ class _Level:
                 self._claims[torchs_key] = brief  # It has no key, and so stores nothing.
                 return None
             self._claims[torchs_key] = claim
-            key = label | {self._name: torchs_key, "machine": _machine(), "variant": 0}
-            found = claim.load(key, load, guard=lambda guard: holds(guard.decode()))
-            if found is None and claim.has_declined:
-                # Format 2 has no guards and no manifests: there a key's further entries are numbered from 1.
-                further = (self._entries.cache.get(key | {"variant": number}) for number in itertools.count(1))
-                with contextlib.suppress(Exception):
-                    found = next(filter(None, map(load, itertools.takewhile(bool, further))), None)  # type: ignore[arg-type]
+            key = label | {self._name: _host.without_threads(torchs_key)}
+            if (found := claim.load(key, load, guard=fits)) is not None:
+                return found
+            # Format 2 has no guards and no manifests: there a key's entries are numbered.
+            released = label | _host.released_fields(self._name, torchs_key)
+            numbered = (self._entries.released(released | {"variant": number}) for number in itertools.count())
+            with contextlib.suppress(Exception):
+                found = next(filter(None, map(load, itertools.takewhile(bool, numbered))), None)  # type: ignore[arg-type]
+            if found is not None:
+                claim.publish(lambda: found[1], guard=_guard(torchs_key, found[1]))
             return found
 
     def _write(self, call: Call) -> None:
@@ -150,7 +160,7 @@ class _Level:
             call.proceed()  # As from `load_cache_artifacts`.
         else:
             content = call.arguments["content"]
-            claim.publish(lambda: content, guard=(pickle.loads(content).guards_expr or "").encode())
+            claim.publish(lambda: content, guard=_guard(call.arguments["key"], content))
 
 
 def install(entries: Entries) -> None:

@@ -20,7 +20,7 @@ from .._adapters.adapter import Call, Seam, replace
 from .._adapters.claims import Entries, assigned
 from .._adapters.libraries import Places, compiler_version, digest_of
 from .._keys.walker import digest
-from . import _surroundings
+from . import _host, _surroundings
 
 SEAMS = {
     "torch._inductor.codecache:CppCodeCache.load_async": Seam(
@@ -88,6 +88,7 @@ def key_of(command: str, target: str, content: Callable[[str], str] = digest_of)
         "kernel": " ".join(map(content, sources)),
         "flags": Places("torch").portable(flags),
         "compiler": _compiler(),
+        "cpu": _host.cpu(),  # The flags have `-march=native`.
     }
 
 
@@ -105,10 +106,11 @@ def install(entries: Entries) -> None:
     def build(builder: Any, place: Callable[[bytes, str], str] = libraries.install) -> None:
         command, target = builder.get_command_line(), builder.get_target_file_path()
         entries.get_or_build(
-            key_of(command, target),
+            key := key_of(command, target),
             lambda data: place(data, target),
             functools.partial(run, builder),
             lambda path: Path(path).read_bytes(),
+            released=[{name: field for name, field in key.items() if name != "cpu"}],
         )
 
     def cached(builder: Any) -> Any:

@@ -1,7 +1,6 @@
 """Triton's compiled kernels, on a kilncache store. docs/triton.md is the manual."""
 
+from ._adapter import _enable_from_environment as _enable_from_environment
 from ._adapter import enable
 
 __all__ = ["enable"]
-
-_enable_from_environment = enable

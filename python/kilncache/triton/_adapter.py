@@ -11,6 +11,7 @@ from typing import Any
 
 from .._adapters.adapter import Call, Seam, replace, require
 from .._adapters.claims import Claim, Entries, assigned
+from .._adapters.workers import repeat_there
 from .._cache.cache import Cache
 from .._cache.directory import Directory, _unpack
 from .._cache.store import Location, Store
@@ -126,6 +127,16 @@ def enable(location: Store | Location | None = None) -> Cache[bytes]:
     `location` is a `Store` or what `Store` takes, and by default the environment's stores. Returns the cache, or raises
     `UnsupportedError` if the framework's internals differ from those expected.
     """
+    cache = _enable_here(location)
+    repeat_there("triton", _enable_here, location)
+    return cache
+
+
+def _enable_from_environment() -> None:
+    _enable_here(None)
+
+
+def _enable_here(location: Store | Location | None) -> Cache[bytes]:
     version = _triton().__version__
     require("Triton", version, _TESTED, _SEAMS)
     # Triton's key covers its own files, the GPU's architecture and the assembler.

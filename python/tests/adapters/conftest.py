@@ -69,6 +69,11 @@ class Machine:
     def run(self, program, **variables):
         return self.start(program, **variables).finish()
 
+    def vanish(self):
+        """Its folders are gone, and nobody can make them again."""
+        shutil.rmtree(self.home)
+        self.home.touch()
+
     def edit(self, name, old, new):
         """`name` starts at the programs, so a package's file is in `../site-packages`."""
         text = (self.programs / name).read_text()

@@ -231,6 +231,12 @@ UNKNOWABLE = {
         '#define ANSWER ""', 'shell("cc -c lib.c && ar rcT libthin.a lib.o"); ldflags = f"{here}/libthin.a"', lib_c=""
     ),
     "split-dwarf": program('#define ANSWER ""', 'cflags = "-g -gsplit-dwarf"'),
+    # A stand-in for hipcc, to which PyTorch gives no flag for a dependency file.
+    "cuda-is-device": program(
+        '#define ANSWER ""',
+        'cxx = f"{here}/hipcc.sh"; os.chmod(cxx, 0o755)',
+        hipcc_sh='#!/bin/sh\n$CXX "$@" && [ "$1" != "-###" ] || echo " clang -cc1 -fcuda-is-device" >&2\n',
+    ),
     "more than one command": program('#define ANSWER ""', 'cxx = f"true && {cxx}"'),
 }
 

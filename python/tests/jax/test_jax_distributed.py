@@ -6,16 +6,29 @@ import subprocess
 import sys
 
 RANK = """
-import sys, jax, numpy as np
-from jax._src import cache_key, compiler
+import os, sys, jax, numpy as np
+from jax._src import cache_key, compiler, distributed
+from kilncache.jax import _adapter, _job
 address, rank = sys.argv[1], int(sys.argv[2])
 jax.config.update("jax_cpu_collectives_implementation", "gloo")
 jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address, cluster_detection_method="deactivate")
-if jax.config.values["jax_share_binary_between_hosts"]:
-    # That needs one key on all ranks, as GPUs have.
+client, is_gpu = distributed.global_state.client, "AS_GPU" in os.environ
+if is_gpu or jax.config.values["jax_share_binary_between_hosts"]:
+    # GPUs have one key on all ranks.
     cache_key._hash_accelerator_config = lambda *_: None
+if is_gpu:
+    _adapter._platform = lambda _: "gpu"
+if "LATE" in os.environ:  # The second rank comes only when the first has given up on it.
+    _job._PATIENCE_SECONDS, _job.warn = 0, lambda _: rank or client.key_value_set("given up", "yes")
+    if jax.devices() and rank:
+        client.blocking_key_value_get("given up", 50_000)
 write = compiler._cache_write
-compiler._cache_write = lambda *args, **kwargs: (print("compiled"), write(*args, **kwargs))
+def tell(*args, **kwargs):
+    print("compiled")
+    if is_gpu:  # As in sharded autotuning.
+        client.wait_at_barrier("tuned", 30_000)
+    write(*args, **kwargs)
+compiler._cache_write = tell
 mesh = jax.sharding.Mesh(np.array(jax.devices()), "x")
 split = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("x"))
 array = jax.make_array_from_process_local_data(split, np.arange(4, dtype=np.float32) + 10 * rank)
@@ -57,3 +70,12 @@ def test_with_a_shared_binary_a_warm_first_rank_passes_its_executable_on(tmp_pat
     shared = {"JAX_SHARE_BINARY_BETWEEN_HOSTS": "true"}
     assert compiles([tmp_path / "warm", tmp_path / "cold"], **shared) == [1, 0]
     assert compiles([tmp_path / "warm", tmp_path / "cold"], **shared) == [0, 0]
+
+
+def test_ranks_whose_compile_waits_for_the_other_all_load_or_all_compile(tmp_path):
+    warm, unreachable = tmp_path / "warm", "redis://127.0.0.1:1"
+    assert compiles([warm, warm], AS_GPU="1") == [1, 1]
+    for stores in [warm, warm], [tmp_path / "cold", warm], [warm, unreachable]:
+        assert compiles(stores, AS_GPU="1") == [0, 0]
+    assert compiles([unreachable, tmp_path / "empty"], AS_GPU="1") == [1, 1]
+    assert compiles([warm, warm], AS_GPU="1", LATE="1") == [1, 1]

@@ -3,6 +3,7 @@
 import inspect
 import os
 import re
+import sys
 from types import SimpleNamespace
 
 import jax
@@ -11,6 +12,7 @@ import jaxlib
 import numpy as np
 import pytest
 from jax._src import compilation_cache, compiler
+from jax.experimental.xla_metadata import set_xla_metadata
 from jax_in_process import HOOKED, counts, run, untouched_jax
 from jax_support import COMPILE, GARBAGE, STORES_CALLBACKS, VERSION, call_back
 
@@ -291,15 +293,24 @@ def test_a_miss_names_the_function_and_what_changed(tmp_path):
 def test_an_entry_under_the_key_of_a_release_is_found_unless_it_is_for_the_cpu(
     tmp_path, monkeypatch, release, platform
 ):
-    key_of = _adapter.Compilation.key_of
+    key_of, look, open_entries = _adapter.Compilation.key_of, _adapter.Compilation.load_or_claim, _adapter.Entries.open
 
     def released_key(self, key):
-        (by_parts := key_of(self, key))["parts"].pop("cores", None)
-        return key if release == "0.1.0" else by_parts
+        by_parts = key_of(self, key)
+        by_parts["parts"] = {name: part for name, part in by_parts["parts"].items() if name not in ("cores", "host")}
+        return by_parts
 
-    monkeypatch.setattr(_adapter, "_is_cpu", lambda _: platform == "cpu")
+    def open_released(self, name, _, location, **__):
+        return open_entries(self, name, f"jax {jax.__version__} {kilncache.compat_cpu()}", location)
+
+    def look_as_released(self, key, load, released):
+        return look(self, released[-1] if release == "0.1.0" and released else key, load, [])
+
+    monkeypatch.setattr(_adapter, "_platform", lambda _: platform)
     with monkeypatch.context() as patch:
         patch.setattr(_adapter.Compilation, "key_of", released_key)
+        patch.setattr(_adapter.Entries, "open", open_released)
+        patch.setattr(_adapter.Compilation, "load_or_claim", look_as_released)
         kilncache.jax.enable(tmp_path)
         run()
     compiles, compile_and_load = [], getattr(compiler, COMPILE)
@@ -308,6 +319,31 @@ def test_an_entry_under_the_key_of_a_release_is_found_unless_it_is_for_the_cpu(
         cache = kilncache.jax.enable(tmp_path)
         run()
     assert (len(compiles), counts(cache)) == (platform == "cpu", (0, 1, 0))
+
+
+@pytest.mark.parametrize(
+    ("platform", "has_host_code", "is_shared"), [("gpu", False, True), ("gpu", True, False), ("cpu", False, False)]
+)
+def test_machines_with_different_cpus_share_what_has_no_host_code(
+    tmp_path, monkeypatch, platform, has_host_code, is_shared
+):
+    def function(x):
+        with set_xla_metadata(**{"_xla_compute_type": "host"} if has_host_code else {}):
+            return x * 2 + 1
+
+    monkeypatch.setattr(_adapter, "_platform", lambda _: platform)
+    for cpu in "one", "another":
+        monkeypatch.setattr(_adapter, "compat_cpu", lambda cpu=cpu: cpu)
+        cache = kilncache.jax.enable(tmp_path)
+        run(function)
+    assert counts(cache) == ((0, 1, 0) if is_shared else (1, 0, 0))
+
+
+def test_whoever_asks_for_a_dump_gets_one_also_from_a_warm_store(tmp_path):
+    kilncache.jax.enable(tmp_path / "store")
+    for options in {}, {"xla_dump_to": str(tmp_path / "dump")}:
+        jax.jit(lambda x: x * 2, compiler_options=options)(np.float32(3))
+    assert list((tmp_path / "dump").glob("*lambda*"))
 
 
 @pytest.mark.parametrize(("before", "variable", "writes"), [(1.0, None, 1), (1.0, "1", 0), (5.0, None, 0)])
@@ -342,6 +378,24 @@ def test_a_guess_is_loaded_ahead_and_serves_only_its_own_key(tmp_path, monkeypat
     monkeypatch.setattr(compilation_cache, "decompress_executable", pytest.fail)
     run()
     assert not preloader._guesses
+
+
+def test_scripts_of_one_name_keep_their_own_lists_wherever_they_lie(tmp_path, monkeypatch):
+    def become(folder, text):
+        (script := tmp_path / folder / "train.py").parent.mkdir()
+        script.write_text(text)
+        monkeypatch.setitem(sys.modules, "__main__", SimpleNamespace(__file__=str(script)))
+
+    monkeypatch.setattr(_preload, "_LEAST_SECONDS", 0)
+    lists = []
+    for team, function in ("one", lambda x: x + 4), ("another", lambda x: 10 - x):
+        become(team, team)
+        kilncache.jax.enable(tmp_path / "store")
+        run(function)
+        (preloader := _adapter._hooks.settings.preloader)._end()
+        lists.append(list(preloader._used))
+    become("elsewhere", "one")
+    assert list(next_run(tmp_path / "store")._guesses) == lists[0] != lists[1]
 
 
 def test_guesses_are_bounded(tmp_path, monkeypatch):

@@ -40,6 +40,20 @@ impl<'a> Timer<'a> {
         Ok(Self::new(self.left()?.min(timeout), self.deadline))
     }
 
+    /// Runs `work` with `times` this timer's timeout. If it succeeds, this timer has stood still meanwhile.
+    #[cfg(feature = "s3")]
+    pub fn aside<T>(&self, times: u32, work: impl FnOnce(&Self) -> io::Result<T>) -> io::Result<T> {
+        let (started, done) = (Instant::now(), work(&Self::new(self.longest_pause.get() * times, self.deadline))?);
+        self.ends.set(self.ends.get() + started.elapsed());
+        Ok(done)
+    }
+
+    /// Fails if the time would run out first.
+    #[cfg(feature = "s3")]
+    pub fn sleep(&self, pause: Duration) -> io::Result<()> {
+        if self.left()? <= pause { Err(timed_out()) } else { self.deadline.sleep(pause).map_err(io::Error::other) }
+    }
+
     /// Fails once the time has run out, or the caller has given up.
     pub fn left(&self) -> io::Result<Duration> {
         let now = Instant::now();

@@ -6,6 +6,7 @@ use reqsign_azure_storage::{Credential, DefaultCredentialProvider, RequestSigner
 use reqsign_core::{Context, Env, ProvideCredential, SignRequest};
 use url::Url;
 
+use super::azure_host::Endpoint;
 use super::bucket::{self, Place};
 use super::credentials::{Chain, Credentials};
 use super::crypto::Ring;
@@ -48,7 +49,17 @@ impl Chain for Entra {
         "set AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN, run az login, or give the machine an identity";
 
     async fn find(&self, context: &Context) -> reqsign_core::Result<Option<Credential>> {
-        DefaultCredentialProvider::new().provide_credential(context).await
+        let Some(endpoint) = Endpoint::named_by(&Variables(context.env_vars().into_iter().collect())) else {
+            return DefaultCredentialProvider::new().provide_credential(context).await;
+        };
+        match DefaultCredentialProvider::builder().no_imds().build().provide_credential(context).await? {
+            None => endpoint.token(context).await.map(Some),
+            found => Ok(found),
+        }
+    }
+
+    fn has_broker(variables: &Variables) -> bool {
+        Endpoint::named_by(variables).is_some() || variables.var("AZURE_FEDERATED_TOKEN_FILE").is_some()
     }
 
     fn secret(credential: &Credential) -> String {
@@ -122,7 +133,7 @@ impl Dialect for Azure {
             }
             Some(credential) => {
                 let (signer, context) = (RequestSigner::new(), Context::new().with_crypto(Ring));
-                let signed = Runner::new(None).run(signer.sign_request(&context, head, Some(&credential), None), None);
+                let signed = Runner::default().run(signer.sign_request(&context, head, Some(&credential), None), None);
                 signed.ok_or_else(|| {
                     io::Error::other("the account's key is not in Base64, or the SAS token is malformed")
                 })

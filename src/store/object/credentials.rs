@@ -8,12 +8,15 @@ use std::time::{Duration, Instant};
 use reqsign_core::time::Timestamp;
 use reqsign_core::{Context, SigningCredential};
 
-use super::runner::{Runner, Variables};
+use super::runner::{Runner, Trouble, Variables};
 use crate::store::net::Timer;
 use crate::sys::sync::Mutex;
 
 /// How long to go without credentials, unless the server refuses that.
 const ANONYMOUS_FOR: Duration = Duration::from_secs(600);
+/// A broker may take this many times a request's timeout. By default that is 15 s, as in Google's own libraries.
+const BROKER_TIMEOUTS: u32 = 3;
+const BROKER_PAUSE: Duration = Duration::from_millis(200);
 
 /// One cloud's chain of sources.
 pub trait Chain: Send + Sync {
@@ -23,6 +26,9 @@ pub trait Chain: Send + Sync {
     const ADVICE: &str;
 
     fn find(&self, context: &Context) -> impl Future<Output = reqsign_core::Result<Option<Self::Credential>>>;
+
+    /// Whether the environment says that a server hands out credentials. At a pod's start, that may not be up yet.
+    fn has_broker(variables: &Variables) -> bool;
 
     /// Differs between any two that sign differently.
     fn secret(credential: &Self::Credential) -> String;
@@ -41,7 +47,7 @@ struct State<T> {
     variables: Variables,
     current: Option<T>,
     /// Why the last search found none.
-    trouble: Option<String>,
+    trouble: Option<Trouble>,
     next_search: Instant,
     /// A refusal starts no search before this, so that searches take a small part of the time.
     rests_until: Instant,
@@ -51,6 +57,10 @@ struct State<T> {
 fn lifetime(credential: &impl SigningCredential) -> Duration {
     let mut spans = (0..17).rev().map(|power| Duration::from_secs(1 << power));
     spans.find(|&span| credential.is_valid_at(Timestamp::now() + span)).unwrap_or_default()
+}
+
+fn in_brackets(trouble: Option<&Trouble>) -> String {
+    trouble.map(|trouble| format!(" ({})", trouble.words)).unwrap_or_default()
 }
 
 impl<C: Chain> Credentials<C> {
@@ -76,9 +86,21 @@ impl<C: Chain> Credentials<C> {
         }
         let variables = state.variables.clone();
         drop(state);
+        if fallback.is_none() && C::has_broker(&variables) {
+            return timer.aside(BROKER_TIMEOUTS, |patient| self.await_broker(&variables, patient));
+        }
         // A source that stalls must leave time for the request itself.
         let brief = timer.within(timer.left()? / if fallback.is_some() { 2 } else { 1 })?;
         self.search(variables, &brief).or_else(|error| fallback.map(Some).ok_or(error))
+    }
+
+    fn await_broker(&self, variables: &Variables, timer: &Timer<'_>) -> io::Result<Option<C::Credential>> {
+        loop {
+            match self.search(variables.clone(), timer) {
+                Err(_) if timer.sleep(BROKER_PAUSE).is_ok() => {}
+                outcome => return outcome,
+            }
+        }
     }
 
     /// After a refusal. Says whether the credentials are new.
@@ -92,21 +114,21 @@ impl<C: Chain> Credentials<C> {
     /// Fails with words for the user if there are none.
     pub fn require(&self, timer: &Timer<'_>) -> io::Result<()> {
         self.get(timer)?.map(drop).ok_or_else(|| {
-            let trouble = self.state.lock().trouble.as_ref().map(|trouble| format!(" ({trouble})")).unwrap_or_default();
+            let trouble = in_brackets(self.state.lock().trouble.as_ref());
             io::Error::other(format!("no credentials were found{trouble}: {}", C::ADVICE))
         })
     }
 
+    /// Fails if a source has not answered, which is not the same as having no credentials.
     fn search(&self, variables: Variables, timer: &Timer<'_>) -> io::Result<Option<C::Credential>> {
         let (runner, started, mut prepared) =
-            (Runner::new(self.authorities.clone()), Instant::now(), variables.clone());
+            (Runner::new(self.authorities.clone(), C::has_broker(&variables)), Instant::now(), variables.clone());
         self.chain.prepare(&mut prepared);
         let found = runner.run(self.chain.find(&runner.context(prepared)), Some(timer)).flatten();
         let (found, trouble) = (found.filter(|found| found.is_valid_at(Timestamp::now())), runner.trouble());
-        if found.is_none() {
-            let late =
-                |error: io::Error| io::Error::new(error.kind(), "the source of credentials did not answer in time");
-            timer.left().map_err(late)?;
+        if found.is_none() && (timer.left().is_err() || trouble.as_ref().is_some_and(|trouble| trouble.may_pass)) {
+            let words = format!("the source of credentials did not answer in time{}", in_brackets(trouble.as_ref()));
+            return Err(io::Error::new(io::ErrorKind::TimedOut, words));
         }
         let (mut state, now) = (self.state.lock(), Instant::now());
         state.rests_until = now + (10 * started.elapsed()).saturating_sub(Duration::from_secs(1));

@@ -18,6 +18,11 @@ pub trait Dialect: Send + Sync {
     /// Adds what the service wants besides, and the credentials.
     fn sign(&self, head: &mut Parts, request: &Request<'_>, timer: &Timer<'_>) -> io::Result<()>;
 
+    /// Whether the prefix of a listing must end in a slash.
+    fn lists_only_folders(&self) -> bool {
+        false
+    }
+
     /// After a refusal, looks for new credentials or learns from the answer. Says whether anything has changed.
     fn recover(&self, _status: u16, _answer: &HeaderMap, _: &Timer<'_>) -> bool {
         false

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use reqsign_core::{Context, ProvideCredential};
+use reqsign_core::{Context, Env, ProvideCredential};
 use reqsign_google::{DefaultCredentialProvider, ServiceAccountTokenCredentialProvider, Token};
 use url::Url;
 
@@ -14,7 +14,7 @@ use super::dialect::{
 use super::request::Request;
 use super::runner::Variables;
 use crate::error::{Error, Result};
-use crate::settings::text_variable;
+use crate::settings::{parse_flag, text_variable};
 use crate::store::StoreOptions;
 use crate::store::address::Address;
 use crate::store::backend::Opened;
@@ -38,6 +38,14 @@ impl Chain for Google {
             found = ServiceAccountTokenCredentialProvider::new(account).provide_credential(context).await?;
         }
         Ok(found.and_then(|found| found.token))
+    }
+
+    /// GKE sets no variable, so this asks the firmware, as Google's own libraries do.
+    fn has_broker(variables: &Variables) -> bool {
+        let is_google =
+            || std::fs::read("/sys/class/dmi/id/product_name").is_ok_and(|name| name.starts_with(b"Google"));
+        let is_refused = variables.var("NO_GCE_CHECK").is_some_and(|value| parse_flag(&value) == Some(true));
+        !is_refused && (variables.var("GCE_METADATA_HOST").is_some() || is_google())
     }
 
     fn secret(token: &Token) -> String {

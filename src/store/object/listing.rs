@@ -53,16 +53,17 @@ fn list_pages<P: Page>(
 ) -> io::Result<()> {
     let variants = key.map(|key| format!("{:02x}/{key:032x}", Id { key, scope: 0 }.shard()));
     let (wanted, mut resume) = (format!("{prefix}{}", variants.unwrap_or_default()), None::<String>);
+    let asked = if client.dialect.lists_only_folders() { wanted.trim_end_matches(|last| last != '/') } else { &wanted };
     loop {
         let request =
-            Request { query: &P::query(&wanted, resume.as_deref()), limit: LONGEST_PAGE, ..Request::new("GET", "") };
+            Request { query: &P::query(asked, resume.as_deref()), limit: LONGEST_PAGE, ..Request::new("GET", "") };
         let page =
             client.send(&request, deadline)?.done().and_then(|reply| quick_xml::de::from_reader(&reply.body[..]).ok());
         let page = page.map(P::into_objects).filter(|(_, next)| resume.is_none() || *next != resume);
         let (objects, next) = page.ok_or_else(|| answered(ErrorKind::InvalidData, "with no listing"))?;
         let entry = |(name, size, used): Object| {
             let id = Id::parse(name.rsplit('/').next()?.strip_suffix(".kiln")?)?;
-            (name.strip_prefix(prefix)? == id.path()).then_some(Listed { id, size, used })
+            (name.starts_with(&wanted) && name[prefix.len()..] == id.path()).then_some(Listed { id, size, used })
         };
         resume = next.filter(|next| !next.is_empty());
         if visit(objects.into_iter().filter_map(entry).collect()).is_break() || resume.is_none() {

@@ -4,6 +4,7 @@
 //! signs its own requests.
 
 pub mod azure;
+mod azure_host;
 mod bucket;
 mod client;
 mod credentials;

@@ -23,7 +23,7 @@ use crate::store::net::{Timer, http};
 use crate::sys::sync::Mutex;
 
 const LONGEST_ANSWER: usize = 1 << 20;
-/// It answers within milliseconds, and away from its cloud never.
+/// Where nothing says that there is one: it answers within milliseconds, and away from its cloud never.
 const METADATA_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The variables that credentials come from, as they were at one moment. One that is blank is not set.
@@ -32,13 +32,12 @@ pub struct Variables(pub std::collections::BTreeMap<String, String>);
 
 impl Variables {
     pub fn read() -> Self {
-        const STARTS: [&str; 8] =
-            ["AWS_", "AZBLOB_", "AZURE_", "GCE_", "GOOGLE_", "HOME", "SYSTEM_", "XDG_CONFIG_HOME"];
+        const STARTS: &str = "AWS_ AZBLOB_ AZURE_ DEFAULT_IDENTITY_ GCE_ GOOGLE_ HOME IDENTITY_ MSI_ NO_GCE_CHECK SYSTEM_ XDG_CONFIG_HOME";
         let text = |bytes: &[u8]| String::from_utf8_lossy(clean(bytes)).into_owned();
         let all =
             std::env::vars_os().map(|(name, value)| (text(name.as_encoded_bytes()), text(value.as_encoded_bytes())));
         Self(
-            all.filter(|(name, value)| STARTS.iter().any(|start| name.starts_with(start)) && !value.is_empty())
+            all.filter(|(name, value)| STARTS.split(' ').any(|start| name.starts_with(start)) && !value.is_empty())
                 .collect(),
         )
     }
@@ -60,15 +59,23 @@ impl Env for Variables {
 
 type Errand = Box<dyn FnOnce(&Timer<'_>) + Send>;
 
+#[derive(Clone)]
+pub struct Trouble {
+    pub words: String,
+    /// The broker gave no answer, or said that it is busy.
+    pub may_pass: bool,
+}
+
 #[derive(Default)]
 struct Shared {
     errand: Mutex<Option<Errand>>,
     /// The first errand that failed. The chains pass over errors in silence.
-    trouble: Mutex<Option<String>>,
+    trouble: Mutex<Option<Trouble>>,
     authorities: Option<String>,
+    has_broker: bool,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Runner(Arc<Shared>);
 
 impl std::fmt::Debug for Runner {
@@ -78,9 +85,9 @@ impl std::fmt::Debug for Runner {
 }
 
 impl Runner {
-    /// `authorities` are trusted besides the system's.
-    pub fn new(authorities: Option<String>) -> Self {
-        Self(Arc::new(Shared { authorities, ..Shared::default() }))
+    /// `authorities` are trusted besides the system's. With `has_broker`, the first server that is asked is known to exist.
+    pub fn new(authorities: Option<String>, has_broker: bool) -> Self {
+        Self(Arc::new(Shared { authorities, has_broker, ..Shared::default() }))
     }
 
     pub fn context(&self, variables: Variables) -> Context {
@@ -104,12 +111,12 @@ impl Runner {
         }
     }
 
-    pub fn trouble(&self) -> Option<String> {
+    pub fn trouble(&self) -> Option<Trouble> {
         self.0.trouble.lock().clone()
     }
 
-    fn note(&self, trouble: String) {
-        self.0.trouble.lock().get_or_insert(trouble);
+    fn note(&self, words: String, may_pass: bool) {
+        self.0.trouble.lock().get_or_insert(Trouble { words, may_pass: may_pass && self.0.has_broker });
     }
 
     async fn errand<T: Send + 'static>(&self, errand: impl FnOnce(&Timer<'_>) -> T + Send + 'static) -> T {
@@ -133,19 +140,24 @@ impl HttpSend for Runner {
     async fn http_send(&self, request: http::Request<Bytes>) -> reqsign_core::Result<http::Response<Bytes>> {
         let url = Url::parse(&request.uri().to_string()).map_err(|_| Error::config_invalid("a URL is malformed"))?;
         let (node, authorities) = (http::node_of(&url), self.0.authorities.clone());
-        let (host, is_metadata) = (node.0.clone(), http::is_metadata_service(&node));
+        let (host, trouble) = (node.0.clone(), self.trouble());
+        // A later source would give another identity, such as the node's in place of the pod's.
+        if trouble.as_ref().is_some_and(|trouble| trouble.may_pass) {
+            return Err(Error::unexpected("an earlier source has not answered yet"));
+        }
+        let is_a_guess = http::is_metadata_service(&node) && (!self.0.has_broker || trouble.is_some());
         let send = move |timer: &Timer<'_>| {
-            let timer = timer.within(if is_metadata { METADATA_TIMEOUT } else { Duration::MAX })?;
+            let timer = timer.within(if is_a_guess { METADATA_TIMEOUT } else { Duration::MAX })?;
             let (head, body) = request.into_parts();
             let client = http::Client::new(&url, authorities.as_deref(), true)?;
             client.send(http::Request::from_parts(head, &body), LONGEST_ANSWER, &timer)
         };
         let response = self.errand(send).await.map_err(|error| {
-            self.note(format!("{host}: {error}"));
+            self.note(format!("{host}: {error}"), true);
             Error::unexpected("a request failed")
         })?;
-        if !response.status().is_success() {
-            self.note(format!("{host} answered {}", response.status().as_u16()));
+        if let status @ 300.. = response.status().as_u16() {
+            self.note(format!("{host} answered {status}"), matches!(status, 408 | 429 | 500..));
         }
         Ok(response.map(Bytes::from))
     }
@@ -159,7 +171,7 @@ impl CommandExecute for Runner {
             Ok(stdout) => Ok(CommandOutput { status: 0, stdout, stderr: Vec::new() }),
             Err(error) if error.kind() == ErrorKind::NotFound => Err(Error::command_unavailable("no such program")),
             Err(error) => {
-                self.note(format!("the program that gives them: {error}"));
+                self.note(format!("the program that gives them: {error}"), false);
                 Err(Error::unexpected("a program failed"))
             }
         }

@@ -14,13 +14,16 @@ use crate::store::net::http::{HeaderValue, Parts};
 const ALGORITHM: &str = "AWS4-HMAC-SHA256";
 
 /// Signs the method, the URL and every header, and not the body.
-pub fn sign(head: &mut Parts, keys: &Credential, region: &str, now: Timestamp) -> Result<()> {
+pub fn sign(head: &mut Parts, keys: &Credential, region: &str, is_express: bool, now: Timestamp) -> Result<()> {
     let mut request = SigningRequest::build(head)?;
-    let session_token = keys.session_token.clone().filter(|token| !token.is_empty());
+    let mut session_token = keys.session_token.clone().filter(|token| !token.is_empty());
+    if let Some(token) = session_token.take_if(|_| is_express) {
+        request.headers.insert("x-amz-s3session-token", HeaderValue::from_str(&token)?);
+    }
     canonicalize_headers(&mut request, &Credential { session_token, ..keys.clone() }, None, now)?;
     let canonical = canonical_request_string(&request, &canonicalize_query(&request, &[]))?;
 
-    let scope = [&now.format_date(), region, "s3", "aws4_request"];
+    let scope = [&*now.format_date(), region, if is_express { "s3express" } else { "s3" }, "aws4_request"];
     let mut key = format!("AWS4{}", keys.secret_access_key).into_bytes();
     for part in scope {
         key = hmac_sha256(&Ring, &key, part.as_bytes())?.into();

@@ -8,6 +8,7 @@ use std::time::Duration;
 use redis::{Cmd, FromRedisValue, Parser, RedisError, Value, cmd};
 
 use crate::deadline::Deadline;
+use crate::settings::clean;
 use crate::store::net::pool::Pool;
 use crate::store::net::{Access, Dialer, Failure, Node, Policy, Stream, Timer, answered, is_hang_up};
 use crate::sys::fork;
@@ -19,7 +20,20 @@ pub struct Server {
     pub dialer: Dialer,
     /// The user, if any, and the password.
     pub login: Vec<String>,
+    /// Has the password, which may be a token that rotates. `login` is then only the user.
+    pub password_file: Option<String>,
     pub database: u32,
+}
+
+impl Server {
+    fn login(&self) -> io::Result<Vec<Vec<u8>>> {
+        let mut login: Vec<Vec<u8>> = self.login.iter().map(|word| word.clone().into()).collect();
+        if let Some(path) = &self.password_file {
+            let unread = |error: io::Error| io::Error::new(error.kind(), format!("password_file: {error}"));
+            login.push(clean(&std::fs::read(path).map_err(unread)?).into());
+        }
+        Ok(login)
+    }
 }
 
 struct Connection {
@@ -139,7 +153,7 @@ impl Client {
     }
 
     fn connect(&self, node: &Node, timer: &Timer<'_>) -> Result<Connection, Failure> {
-        let Server { dialer, login, database, .. } = &self.server;
+        let (Server { dialer, database, .. }, login) = (&self.server, self.server.login().map_err(Failure::Refused)?);
         let stream = dialer.connect(node, timer)?;
         let mut connection = Connection { node: Arc::new(node.clone()), stream };
         if !login.is_empty()
@@ -180,8 +194,9 @@ impl Client {
         }
         let outcome = read(replies);
         // A reply in the wrong form may be to another request. The address of a demoted primary may lead to the new one.
+        // A new connection may have a newer token.
         let kind = outcome.as_ref().err().map(|failure| failure.error().kind());
-        if !matches!(kind, Some(ErrorKind::InvalidData | ErrorKind::ReadOnlyFilesystem)) {
+        if !matches!(kind, Some(ErrorKind::InvalidData | ErrorKind::ReadOnlyFilesystem | ErrorKind::PermissionDenied)) {
             self.pool.give_back(connection);
         }
         outcome

@@ -71,7 +71,11 @@ pub fn open(mut address: Address, options: &StoreOptions) -> Result<Opened> {
     let policy = Policy::take_from(&mut address)?;
     let expire = address.take_duration("expire")?.filter(|_| !options.read_only);
     let (prefix, authorities) = (address.take("prefix").unwrap_or("kilncache:".into()), address.take("ca"));
-    address.check_rest("prefix, expire, timeout, lease, compress and ca")?;
+    let password_file = address.take("password_file");
+    if password_file.is_some() && address.login.as_ref().is_some_and(|(_, password)| password.is_some()) {
+        return Err(Error::invalid("location has both a password and a password_file: write USER@ without a colon"));
+    }
+    address.check_rest("prefix, expire, password_file, timeout, lease, compress and ca")?;
     if prefix.contains(['{', '}']) {
         return Err(Error::invalid("location: prefix has a brace, which would put every entry on one node"));
     }
@@ -91,7 +95,7 @@ pub fn open(mut address: Address, options: &StoreOptions) -> Result<Opened> {
     let backend =
         is_secure.then(|| Tls::new(authorities.as_deref(), false)).transpose().map(|tls| -> Box<dyn Backend> {
             let dialer = Dialer::new(tls, Some(seed.0.clone()));
-            let server = Server { seed, dialer, login: login.flatten().collect(), database };
+            let server = Server { seed, dialer, login: login.flatten().collect(), password_file, database };
             // A server may refuse one prefix, which must not open the breaker of another.
             let settings = (format!("{server:?}"), &prefix, policy.timeout, policy.lease);
             let client = pool::share(settings, Client::new(server, policy));

@@ -1,7 +1,9 @@
 """Runs the cases that its arguments name."""
 
 import os
+import pickle
 import sys
+import types
 from pathlib import Path
 
 import spy
@@ -95,6 +97,60 @@ def best_config():
         spy.say("compiled", "configuration")
         cache.put(path, found := {"XBLOCK": 128})
     spy.say("result", found)
+
+
+def tuned_kernel():
+    """A stand-in for a kernel in a graph's entry, which only a GPU would make. A later process tunes it."""
+    runtime, entry = torch._inductor.runtime, Path(os.environ["ENTRY"])
+    config = types.SimpleNamespace(kwargs={"XBLOCK": 64}, num_warps=4, num_stages=1)
+    kernel = object.__new__(runtime.triton_heuristics.CachingAutotuner)
+    if not entry.exists():
+        *_, file = torch._inductor.codecache.get_path("cabcdef", "py")
+        hook = runtime.autotune_cache.AutotuneCache.create({}, file, "configs").save
+        results = [types.SimpleNamespace(config=config)]
+        entry.write_bytes(pickle.dumps({"filename": file, "save_cache_hook": hook, "compile_results": results}))
+    else:
+        vars(kernel).update(pickle.loads(entry.read_bytes()), inductor_meta={}, is_statically_launchable=lambda: True)
+        kernel._could_rblock_scale = False
+        kernel.recheck_autotune_cache(None)
+        kernel.save_cache_hook(config, 1)
+        spy.say("result", len(list(Path(kernel.filename).parent.glob("*.best_config"))))
+
+
+def as_released():
+    """Stores graphs and kernels as release 0.1.1 did. It needs the adapter to be off."""
+    from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache
+
+    import kilncache
+    from kilncache._adapters.adapter import open_cache
+    from kilncache._adapters.libraries import host
+    from kilncache.torch._kernels import key_of
+
+    compat = f"torch {torch.__version__} {torch.version.git_version} {host()} {kilncache.compat_cpu()}"
+    cache, inductor = open_cache("torch", compat, None), torch._inductor
+    vectors, threads = str(inductor.cpu_vec_isa.pick_vec_isa()), torch.get_num_threads()
+    rest = {"machine": {"vector_instructions": vectors, "threads": threads, "cores": os.cpu_count()}, "variant": 0}
+    label = {"function": "<lambda>", "inputs": {"l_x_": "torch.float32[2, 4]"}}
+    inductor.codecache.FxGraphCache._write_to_local_cache = lambda k, data: cache.put(
+        {"inductor_graph": k} | rest, data
+    )
+    AOTAutogradCache._write_to_local_cache = lambda k, data: cache.put(label | {"traced_graph": k} | rest, data)
+    build = inductor.cpp_builder.CppBuilder.build
+
+    def build_and_store(builder):
+        build(builder)
+        key = key_of(builder.get_command_line(), target := builder.get_target_file_path())
+        cache.put({name: key[name] for name in ("kernel", "flags", "compiler")}, Path(target).read_bytes())
+
+    inductor.cpp_builder.CppBuilder.build = build_and_store
+
+
+def traces():
+    spy.say("result", torch._dynamo.utils.counters["aot_autograd"]["autograd_cache_miss"], "traces")
+
+
+def other_cpu():
+    sys.modules["kilncache.torch._host"].compat_cpu = lambda: "another"
 
 
 def extension():

@@ -1,6 +1,9 @@
 """`kilncache-nvcc`, on DeepGEMM's headers and with the command line of its JIT."""
 
 import json
+import os
+import shutil
+import subprocess
 
 from operating import COMMAND
 from promises import together
@@ -24,3 +27,25 @@ def test_machines_compile_a_kernel_once_and_again_after_an_edit(machine, tmp_pat
     header = "../site-packages/deep_gemm/include/deep_gemm/impls/sm90_bf16_gemm.cuh"
     machine().edit(header, "#pragma once", "#pragma  once").run(PROGRAM, KILN_TALLY=tally)
     assert compiles() == 3
+
+
+def test_native_means_this_machines_gpu_and_another_nvcc_compiles_again(tmp_path):
+    def replace(program, script):
+        (cuda / "bin" / program).unlink()
+        (cuda / "bin" / program).write_text(f"#!/bin/sh\n{script}\n")
+        (cuda / "bin" / program).chmod(0o755)
+
+    def compile_on(gpu):
+        variables = {"CUDA_HOME": cuda, "GPU": gpu, "KILN_STORE": tmp_path / "store"}
+        command = [VARIABLES["NVCC"], "-arch=native", "-ptx", "kernel.cu", "-o", "kernel.ptx"]
+        subprocess.run(command, cwd=tmp_path, env=os.environ | variables, check=True)
+        assert f".target sm_{gpu}" in (tmp_path / "kernel.ptx").read_text()
+        return len(list(tmp_path.rglob("*.kiln")))
+
+    cuda = shutil.copytree(os.environ["CUDA_HOME"], tmp_path / "cuda")
+    replace("__nvcc_device_query", "printf $GPU")
+    (tmp_path / "kernel.cu").write_text("__global__ void kernel() {}\n")
+    first, again, other = map(compile_on, ("90", "90", "80"))
+    with open(cuda / "bin/nvcc", "ab") as nvcc:
+        nvcc.write(b"another build")
+    assert 0 < first == again < other < compile_on("80")

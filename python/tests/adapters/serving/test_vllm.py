@@ -45,7 +45,7 @@ class TestVllm(Promises):
 
 def test_all_adapters_together_serve_a_fresh_machine_until_its_vllm_is_edited(machine):
     cold = (writer := machine(KILN_ENABLE="all")).run(PROGRAM)
-    writer.home.rename(writer.home.with_name("gone"))
+    writer.vanish()
     fresh = (host := machine(KILN_ENABLE="all")).run(PROGRAM, VLLM_FORCE_AOT_LOAD=1)
     a_pass = "../site-packages/vllm/compilation/passes/pass_manager.py"
     edited = host.edit(a_pass, "import functools", "import functools, os").run(PROGRAM)
