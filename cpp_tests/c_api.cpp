@@ -156,7 +156,7 @@ TEST(a_ticket_fails_with_any_message_or_none) {
 
 TEST(every_status_has_its_own_name) {
   std::set<std::string> names;
-  for (kiln_status status = -1; status <= KILN_INTERNAL; ++status) {
+  for (kiln_status status = -1; status <= KILN_WOULD_COMPILE; ++status) {
     CHECK(names.insert(kiln_status_name(status)).second);
   }
   CHECK_CONTAINS(kiln_status_name(KILN_CYCLE), "CYCLE");

@@ -9,7 +9,8 @@ CONFIGURE_BENCH = $(CONFIGURE) -B $(BENCH_BUILD) -DKILN_CARGO_PROFILE=release -D
 BENCH_PYTHON = PYTHONPATH="$(abspath $(BENCH_BUILD))/site:$(HELPERS)" $(VENV)/bin/python
 
 bench: bench-dispatch bench-dispatch-rust bench-executor bench-python-hits bench-hit $(CPP_BENCHES) bench-python bench-remote bench-background bench-pjrt \
-	bench-waiting bench-inductor bench-directory bench-dependencies bench-flashinfer bench-vllm bench-compile
+	bench-waiting bench-inductor bench-directory bench-dependencies bench-flashinfer bench-vllm bench-compile \
+	bench-savings bench-explaining
 
 bench-hit: tools torch peers
 	$(CONFIGURE_BENCH) -DKILN_TORCH_DIR="$(TORCH)" -DKILN_PEERS_DIR="$(DEPS)/peers"
@@ -61,6 +62,18 @@ bench-flashinfer bench-vllm: bench-%: bench-package servers $(SERVING)/.stamp $(
 bench-compile: bench-package $(CUDA)/lib64 $(DEPS)/serving-deep_gemm/.stamp $(DEPS)/ccache/.stamp
 	$(call BENCH_SERVING,deep_gemm) $(VENV)/bin/python benches/compile.py $(BENCH_BUILD)/bin/kilncache $(DEPS)/ccache/bin/ccache
 
+# $(1) is a folder of packages.
+BENCH_SAVINGS = PYTHONDONTWRITEBYTECODE= PYTHONPATH="$(abspath $(BENCH_BUILD))/site$(addprefix :,$(1))"
+
+bench-savings: bench-package torch $(DEPS)/numba-$(firstword $(NUMBA))/.stamp $(DEPS)/umap/.stamp
+	$(call BENCH_SAVINGS) $(VENV)/bin/python benches/savings.py $(BENCH_BUILD)/bin/kilncache jax
+	$(call BENCH_SAVINGS) $(TORCH)/bin/python benches/savings.py $(BENCH_BUILD)/bin/kilncache torch
+	$(call BENCH_SAVINGS,$(DEPS)/numba-$(firstword $(NUMBA)):$(DEPS)/umap) \
+		$(VENV)/bin/python benches/savings.py $(BENCH_BUILD)/bin/kilncache umap alone
+
+bench-explaining: bench-package
+	$(BENCH_PYTHON) benches/explaining.py
+
 bench-background: bench-package servers
 	$(BENCH_PYTHON) benches/background.py
 
@@ -85,6 +98,6 @@ bench-package: tools python-tools jax
 chart:
 	$(PYTHON) benches/chart.py $(BENCH_BUILD)/hits.csv docs/hits.svg
 
-.PHONY: bench-dispatch-rust bench-executor bench-flashinfer bench-vllm bench-compile
+.PHONY: bench-dispatch-rust bench-executor bench-flashinfer bench-vllm bench-compile bench-savings bench-explaining
 .PHONY: bench bench-hit bench-python bench-warm-start bench-python-hits bench-remote bench-waiting bench-inductor
 .PHONY: bench-dependencies bench-directory bench-background bench-pjrt bench-package chart $(CPP_BENCHES)

@@ -87,6 +87,11 @@ $(DEPS)/transformers/.stamp: | $(TORCH)/.stamp
 	$(TORCH)/bin/python $(PIP_INSTALL) --target $(@D) transformers==5.27.1 redis==7.0.1 $(NUMPY)
 	touch $@
 
+$(DEPS)/umap/.stamp: scripts/requirements/umap.txt | $(VENV)/.stamp
+	rm -rf $(@D)
+	$(VENV)/bin/python $(PIP_INSTALL) --no-deps --target $(@D) -r $<
+	touch $@
+
 $(DEPS)/torchref/.stamp: scripts/requirements/torchref.txt | $(TORCH)/.stamp
 	rm -rf $(@D)
 	$(TORCH)/bin/python $(PIP_INSTALL) --no-deps --target $(@D) -r $<

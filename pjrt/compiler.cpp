@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <exception>
 #include <memory>
 #include <stdexcept>
 #include <string_view>
-#include <tuple>
 #include <utility>
 
 #include "options.hpp"
@@ -43,11 +43,14 @@ class Lookup {
   Lookup& operator=(const Lookup&) = delete;
   ~Lookup() { discard(); }
 
-  void look(std::uint32_t flags) {
+  void look(std::uint32_t flags) try {
     found = cache_.acquire(key_, {flags}, [&](const Serialized& value) {
       if (!value.failure) load(value.bytes);
       return Verdict::kUse;
     });
+  } catch (const Error& error) {
+    if (error.status() != KILN_WOULD_COMPILE) throw;
+    refusal = std::current_exception();
   }
 
   /// Takes an executable from elsewhere, if it loads, and stores it.
@@ -89,6 +92,8 @@ class Lookup {
   }
 
   Acquired<const Serialized> found;
+  /// Why there is no ticket. The executable may still come from elsewhere.
+  std::exception_ptr refusal;
 
  private:
   // Throws if the plugin cannot load them.
@@ -177,11 +182,11 @@ const char* Compiler::obstacle(const Client& client, const PJRT_Client_Compile_A
 }
 
 PJRT_Error* Compiler::pass_through(const char* reason, PJRT_Client_Compile_Args& args) {
-  // The cache counts and explains the lookup of such a key, as a miss.
+  // The cache counts, explains and times the build of such a key, and keeps nothing.
   Key key;
   key.add("module", module_name(format_of(*args.program), code_of(*args.program)))
       .add("passes_through_because", reason);
-  std::ignore = cache_.get({key.view().data, key.view().size, KILN_KEY_UNCACHEABLE});
+  const auto passing = cache_.acquire({key.view().data, key.view().size, KILN_KEY_UNCACHEABLE});
   return inner_.table().PJRT_Client_Compile(&args);
 }
 
@@ -193,7 +198,7 @@ PJRT_Error* Compiler::load_or_compile(const Client& client, PJRT_Client_Compile_
   lookup.look(is_alone ? 0 : KILN_REQUEST_NO_PEER_WAIT);
   Acquired<const Serialized>& found = lookup.found;
   // The CPU's keys lacked the cores.
-  if (found.ticket && !client.is_cpu()) {
+  if (!found.ref && !client.is_cpu()) {
     if (const auto older = released_.get(key_of(client, args, Client::kReleased))) lookup.accept(older->bytes);
   }
   if (meeting != nullptr ? lookup.agree(*meeting, compat_) : lookup.is_loaded()) {
@@ -204,6 +209,7 @@ PJRT_Error* Compiler::load_or_compile(const Client& client, PJRT_Client_Compile_
     return nullptr;
   }
   lookup.discard();
+  if (lookup.refusal) std::rethrow_exception(lookup.refusal);
 
   // After an error the ticket is abandoned, so that each waiter gets the plugin's own error.
   PJRT_Error* const error = inner_.table().PJRT_Client_Compile(&args);

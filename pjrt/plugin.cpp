@@ -9,6 +9,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <utility>
 
 #include "client.hpp"
 #include "compiler.hpp"
@@ -48,6 +49,8 @@ class Wrapper {
     try {
       if (Compiler* const cached = compiler()) return cached->compile(find(args.client).get(), args);
     } catch (const std::exception& error) {
+      const auto* const ours = dynamic_cast<const Error*>(&error);
+      if (ours != nullptr && ours->status() == KILN_WOULD_COMPILE) return refuse(args, error.what());
       warn("a program is compiled without the cache", error);
     }
     return inner().PJRT_Client_Compile(&args);
@@ -77,6 +80,16 @@ class Wrapper {
  private:
   static void warn(const char* what, const std::exception& error) {
     detail::contain([&] { kiln_warn((std::string(what) + ": " + error.what()).c_str()); });
+  }
+
+  // Only the real plugin can make an error. It is given a program of an unknown format, whose name XLA quotes.
+  PJRT_Error* refuse(PJRT_Client_Compile_Args& args, const char* why) const {
+    kiln_warn(why);
+    PJRT_Program unknown{PJRT_Program_STRUCT_SIZE, nullptr, nullptr, 0, why, std::strlen(why)};
+    const PJRT_Program* const program = std::exchange(args.program, &unknown);
+    PJRT_Error* const error = inner().PJRT_Client_Compile(&args);
+    args.program = program;
+    return error;
   }
 
   // Made at the first compile, since identifying the plugin may mean reading all of it.

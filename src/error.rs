@@ -28,6 +28,8 @@ pub enum ErrorKind {
     Io,
     /// A bug in this library.
     Internal,
+    /// No store has the key, and `KILN_NO_COMPILE` forbids building it.
+    WouldCompile,
 }
 
 /// A kind, and a message that names the thing at fault.

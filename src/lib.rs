@@ -82,12 +82,11 @@ pub use workers::{Executor, Task};
 /// For the `kilncache` command, tests and fuzzers. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::cache::TALLY_FIGURES;
     pub use crate::dependencies::{Dependency, parse_depfile};
     pub use crate::key::differences;
     pub use crate::key::records::iter as records;
     pub use crate::metrics::{Kind, Metrics};
     pub use crate::store::{Admin, Check, Contents, Id, Listed, MOST_VARIANTS, Manifest, Stored, Verdict};
     pub use crate::sys::process::signal_process;
-    pub use crate::text::{Escaped, shorten};
+    pub use crate::text::{Escaped, printable, shorten};
 }

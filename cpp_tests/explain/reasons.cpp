@@ -68,6 +68,19 @@ TEST(departures_are_not_remembered_while_nobody_listens) {
   CHECK_EQ(Listener(host).miss("k").reason, KILN_REASON_NEW);
 }
 
+TEST(a_compile_that_is_forbidden_has_a_status_and_a_reason) {
+  const Sandbox sandbox;
+  Host().build("stored", "value");
+  setenv("KILN_NO_COMPILE", "1", 1);
+  Host guarded;
+  guarded.build("stored", "other");
+  kiln_ref ref{};
+  kiln_ticket* ticket = nullptr;
+  CHECK_EQ(kiln_cache_acquire(guarded.cache.handle(), "new", 3, nullptr, &ref, &ticket), KILN_WOULD_COMPILE);
+  CHECK_CONTAINS(kiln_last_error(), R"(miss (new) of "new")");
+  CHECK(ticket == nullptr);
+}
+
 TEST(another_compat_is_named_beside_ours) {
   const Sandbox sandbox;
   Host().build("k", "value");

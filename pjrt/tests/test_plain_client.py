@@ -200,3 +200,10 @@ for kind, later_field in (1, 0), (1, 0), (10, 0), (1, 1):
 """
     assert start([sys.executable, "-c", code]).finish().compiles == 3
     assert (tally()["compiled"], tally()["loaded"], tally()["passed_through"]) == (1, 1, 2)
+
+
+def test_a_client_that_may_not_compile_loads_or_gets_an_error(run, expected):
+    refused = run(KILN_NO_COMPILE=1).finish(status=1)
+    assert "KILN_NO_COMPILE forbids a compile" in refused.log and 'module: "scale"' in refused.log
+    run().finish()
+    assert run(KILN_NO_COMPILE=1).finish().results == expected

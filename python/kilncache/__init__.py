@@ -21,6 +21,7 @@ from ._native import (
     TensorState,
     WeakrefLRUCache,
     WeakrefLRUCacheInfo,
+    WouldCompileError,
     compat_cpu,
     weakref_lru_cache,
 )
@@ -32,6 +33,7 @@ __all__ = [
     "Cache",
     "CachedFunction",
     "CycleError",
+    "WouldCompileError",
     "Directory",
     "DirectoryCache",
     "Error",

@@ -26,6 +26,8 @@ nb::object exception_for(kiln_status status) {
       return nb::borrow(PyExc_ValueError);
     case KILN_IO_ERROR:
       return nb::borrow(PyExc_OSError);
+    case KILN_WOULD_COMPILE:
+      return first_module().attr("WouldCompileError");
     default:
       const char* name = status == KILN_CYCLE ? "CycleError" : status == KILN_BUILD_FAILED ? "BuildError" : "Error";
       return first_module().attr(name);

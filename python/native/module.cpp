@@ -31,6 +31,7 @@ void bind_errors(nb::module_& module) {
   const nb::object error = add(
       "Error", "The base of kilncache's exceptions. By itself, a bug that the library has caught.", PyExc_RuntimeError);
   add("BuildError", "The build that this call waited for failed, and so did another waiter's second try.", error);
+  add("WouldCompileError", "No store has the key, and KILN_NO_COMPILE forbids building it.", error);
   add("CycleError", "The wait could never end, because the build waits for the calling thread.",
       nb::make_tuple(error, nb::handle(PyExc_RecursionError)));
 }

@@ -17,11 +17,12 @@ use super::explain::{self, Cause};
 use super::fit::Fit;
 use super::mode::Mode;
 use super::options::{Value, Verdict};
+use super::record::Span;
 use super::shared::{Shared, State};
 use super::turn::{Queued, Turn};
 use crate::deadline::{Deadline, nanoseconds};
 use crate::dependencies::{Build, Dependencies, Heirs, OpenBuild};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::flight::{Flight, Outcome, Stage, Standing, Waiter};
 use crate::intent::{Aim, Intent};
 use crate::key::{Hashed, KeyKind};
@@ -62,7 +63,7 @@ enum Role<V: Value> {
 impl<V: Value> Lookup<'_, V> {
     /// The lookup in the cache's mode, with a miss counted and explained.
     pub fn run(&self) -> Result<Looked<V>> {
-        let Self { shared, key, intent, deadline, .. } = *self;
+        let Self { shared, key, intent, .. } = *self;
         let bypass = |expected| {
             let flight = intent.will_build().then(|| Flight::new(key, Stage::Building, false)).transpose()?;
             let ticket = flight.map(|flight| self.hand_out(Turn::new(shared, flight), Findings::default(), expected));
@@ -82,8 +83,6 @@ impl<V: Value> Lookup<'_, V> {
                 looked => looked,
             }
         };
-        shared.counters.uncacheable.add(u64::from(key.key.kind == KeyKind::UNCACHEABLE));
-        shared.update_tally();
         let is_used = matches!(looked, Ok(Looked::Hit(_) | Looked::Miss { ticket: Some(_), .. }));
         if is_used && shared.tiers.has_stores() && !intent.memory_only {
             shared.journal.note(key.key);
@@ -102,11 +101,47 @@ impl<V: Value> Lookup<'_, V> {
             }
         };
         shared.counters.misses.bump();
-        if shared.is_explaining.load(Relaxed) {
-            explain::miss(shared, key, cause, intent.memory_only, deadline);
-            deadline.check()?;
+        let ticket = if let Ok(Looked::Miss { ticket, .. }) = &mut looked { ticket.as_mut() } else { None };
+        if shared.is_explaining.load(Relaxed) || shared.tiers.has_stores() {
+            self.tell_of_miss(cause, ticket)?;
         }
         looked
+    }
+
+    /// Explains it to whoever asks, and starts the record of its build. Fails if there may be no build.
+    fn tell_of_miss(&self, known: Option<Cause>, ticket: Option<&mut Ticket<V>>) -> Result<()> {
+        let Self { shared, key, intent, deadline, .. } = *self;
+        let passes_through = key.key.kind == KeyKind::UNCACHEABLE;
+        let is_compile = ticket.is_some()
+            && shared.tiers.has_stores()
+            && !intent.memory_only
+            && (passes_through || key.key.is_storable());
+        let is_refused = is_compile && shared.refuses_compiles;
+        let needs_cause = is_refused || is_compile && shared.record.as_ref().is_some_and(|record| record.has_reasons);
+        let is_explaining = shared.is_explaining.load(Relaxed);
+        let cause = (needs_cause || is_explaining).then(|| {
+            let in_detail = needs_cause || shared.wants_details.load(Relaxed);
+            explain::cause(shared, key, known, in_detail, intent.memory_only, deadline)
+        });
+        if let Some(cause) = &cause {
+            is_explaining.then(|| explain::announce(shared, cause.0, key.key, &cause.1));
+            deadline.check()?;
+        }
+        let Some(ticket) = ticket else { return Ok(()) };
+
+        let unless_published = if passes_through { "passed_through" } else { "abandoned" };
+        let mut span = shared.record(if is_refused { "refused" } else { unless_published }, key.key);
+        if let (Some(span), Some(Cause(reason, detail))) = (&mut span, &cause) {
+            span.set("reason", reason.to_string());
+            span.set("detail", &**detail);
+        }
+        if let Some(cause) = cause.filter(|_| is_refused) {
+            let miss = explain::message(shared, cause.0, key.key, &cause.1);
+            return Err(Error::new(ErrorKind::WouldCompile, format!("KILN_NO_COMPILE forbids a compile: {miss}")));
+        }
+        span.as_ref().inspect(|span| span.write("compiling"));
+        (ticket.span, ticket.started) = (span, Instant::now());
+        Ok(())
     }
 
     pub fn find(&self) -> Result<Looked<V>> {
@@ -124,7 +159,7 @@ impl<V: Value> Lookup<'_, V> {
                 Role::IsOffered(value) => value,
                 Role::Misses(reason) => return miss(findings, reason),
                 Role::Leads(flight, stores) => break (flight, stores, None),
-                Role::Waits(waiter) => match Queued(shared, waiter).wait(intent, patience)? {
+                Role::Waits(waiter) => match Queued(shared, waiter).wait(key.key, intent, patience)? {
                     Outcome::Served(value) => {
                         builds_awaited += 1;
                         value
@@ -217,24 +252,28 @@ impl<V: Value> Lookup<'_, V> {
     /// Ends the flight with a stored value, if one fits or a peer makes one. Otherwise `search` has the claims.
     fn load(&self, search: &mut Search<'_>, turn: &mut Turn<V>, patience: Deadline<'_>) -> Result<Option<Ref<V>>> {
         let (shared, flight, mut has_waited) = (self.shared, Arc::clone(&turn.flight), false);
+        let mut waiting = None;
         flight.set_stage(Stage::Loading);
         loop {
+            let asked = Instant::now();
             let mut stored = match search.step()? {
                 Step::Missing => return Ok(None),
                 Step::Found(stored) => stored,
                 Step::Wait(pause) => {
                     Stage::AwaitingPeer.suits(self.intent)?;
                     shared.counters.peer_waits.add(u64::from(!std::mem::replace(&mut has_waited, true)));
+                    waiting = waiting.or_else(|| shared.record("waited", self.key.key));
                     if !shared.counters.peer_wait_ns.time(|| flight.wait_for_peer(pause, patience))? {
                         search.stop_waiting();
                     }
                     continue;
                 }
             };
+            waiting = None;
             flight.set_stage(Stage::Loading);
             search.fill_earlier_stores(&mut stored, || shared.locked(|state| state.flights.contains(&flight)));
 
-            shared.tally.name_entry(&shared.tiers.scope.name, self.key.key, search.reading.source());
+            let mut span = self.record_load(search, &stored, asked);
             let Stored { payload, dependencies, build_ns, version, .. } = stored;
             let facts = Facts { weight: payload.len() as u64, cost_ns: build_ns, version };
             let (started, room) = (Instant::now(), Room::new(self.key.key)?);
@@ -253,6 +292,10 @@ impl<V: Value> Lookup<'_, V> {
 
             let dependencies = Dependencies::checked(dependencies, self.fit.surroundings);
             let entry = shared.new_entry(room, self.key, value, facts, dependencies);
+            if let Some(span) = &mut span {
+                span.event = if self.intent.aim == Aim::Prefetch { "prefetched" } else { "loaded" };
+            }
+            drop(span);
             if self.intent.aim != Aim::Prefetch {
                 shared.counters.store_hits.bump();
                 shared.counters.saved_ns.add(build_ns);
@@ -269,6 +312,18 @@ impl<V: Value> Lookup<'_, V> {
         }
     }
 
+    /// Names the entry before the host sees its bytes, since loading them may already kill it.
+    fn record_load(&self, search: &Search<'_>, stored: &Stored, asked: Instant) -> Option<Span> {
+        let (mut span, (store, id)) = (self.shared.record("declined", self.key.key)?, search.reading.source());
+        span.backdate(asked.elapsed());
+        span.set("id", id.to_string());
+        span.set("store", store.to_string());
+        span.set("built_ns", stored.version);
+        span.set("build_ns", stored.build_ns);
+        span.write("loading");
+        Some(span)
+    }
+
     fn hand_out(&self, turn: Turn<V>, findings: Findings, expected: Option<Ref<V>>) -> Result<Ticket<V>> {
         let (room, key) = (Room::new(self.key.key)?, self.key.key);
         // What is tied to an object of this process is seldom made from files.
@@ -279,7 +334,7 @@ impl<V: Value> Lookup<'_, V> {
             build.adopt()
         }
         let (started, cost_ns) = (Instant::now(), AtomicU64::new(MEASURED));
-        Ok(Ticket { turn, build, intent: self.intent, findings, room, started, cost_ns, expected })
+        Ok(Ticket { turn, build, intent: self.intent, findings, room, started, cost_ns, expected, span: None })
     }
 }
 
@@ -298,6 +353,7 @@ pub struct Ticket<V: Value> {
     cost_ns: AtomicU64,
     /// In verify mode, the cached value that this build is checked against.
     expected: Option<Ref<V>>,
+    span: Option<Span>,
 }
 
 /// As a cost: the ticket's age.
@@ -323,6 +379,7 @@ impl<V: Value> Ticket<V> {
 
     /// Reports a failed build. One waiter tries again; if that fails too, the rest get its message.
     pub fn fail(mut self, message: &str) {
+        self.span.iter_mut().for_each(|span| span.event = "failed");
         self.turn.give_up(Some(if message.is_empty() { "the build failed" } else { message }));
     }
 
@@ -347,13 +404,12 @@ impl<V: Value> Ticket<V> {
 
     /// `tell` gets the value before the stores do.
     fn publish_and_tell(self, value: V, tell: impl FnOnce(&Ref<V>)) -> Ref<V> {
-        let Self { mut turn, build, intent, findings, room, started, cost_ns, expected } = self;
+        let Self { mut turn, build, intent, findings, room, started, cost_ns, expected, span } = self;
         let (shared, flight) = (Arc::clone(&turn.shared), Arc::clone(&turn.flight));
         let cost_ns = Some(cost_ns.into_inner()).filter(|&given| given != MEASURED);
         let (key, cost_ns) = (flight.key(), cost_ns.unwrap_or_else(|| nanoseconds(started.elapsed())));
         shared.counters.builds.bump();
         shared.counters.build_ns.add(cost_ns);
-        shared.update_tally();
 
         // What the build read. If that is in doubt, the waiters refuse the value.
         let dependencies = build.end(&shared.habit);
@@ -361,6 +417,10 @@ impl<V: Value> Ticket<V> {
         let is_sound = doubt.inspect(|doubt| shared.tell_of_doubt(key.key, doubt)).is_none();
         let entry =
             shared.new_entry(room, key, value, shared.new_facts(key.key, cost_ns, intent.memory_only), dependencies);
+        if let Some(mut span) = span {
+            span.event = "compiled";
+            span.set("built_ns", Ref::facts(&entry).version);
+        }
         expected.filter(|_| is_sound).inspect(|cached| explain::verify(&shared, cached, &entry));
 
         // Memory, and the waiters. A value in doubt leaves the key's other values alone, unless it is to replace them.

@@ -12,11 +12,11 @@ mod options;
 mod owner;
 mod packed;
 mod prometheus;
+mod record;
 mod report;
 mod resolve;
 mod shared;
 mod stats;
-mod tally;
 mod turn;
 
 use std::fmt::Display;
@@ -37,7 +37,6 @@ pub use report::{Format, Resident, hit_rate};
 use resolve::{Resolver, Scratch};
 use shared::{Shared, State};
 pub use stats::Stats;
-pub use tally::FIGURES as TALLY_FIGURES;
 
 use crate::counter::Counter;
 use crate::deadline::{Cancellation, Deadline};
@@ -100,7 +99,6 @@ impl<V: Value> Cache<V> {
             return Err(Error::invalid("a cache needs serialize and deserialize to attach a store"));
         }
         shared.tiers.attach(store, shared.mode != Mode::Off);
-        shared.tally.begin();
         Ok(())
     }
 
@@ -302,6 +300,7 @@ impl<V: Value> Cache<V> {
         };
         if let Some(upload) = upload {
             shared.journal.note(key.key);
+            shared.record("stored", key.key).iter_mut().for_each(|span| span.set("built_ns", facts.version));
             let is_refresh = request.refresh || flight.is_some_and(|flight| flight.is_refresh);
             // A refresh that gave up would leave the older value in the stores.
             let deadline = if is_refresh { Deadline::NEVER } else { deadline };
@@ -361,7 +360,6 @@ impl<V: Value> Cache<V> {
     /// Sets the counters to zero.
     pub fn clear_stats(&self) {
         self.shared.counters.read(&self.shared.tiers, Counter::take);
-        self.shared.tally.restart();
         self.shared.locked(|state| state.memory.reset_stats());
     }
 

@@ -1,4 +1,4 @@
-//! Switching a cache off, and checking its keys.
+//! Switching a cache off, checking its keys, and forbidding it to compile.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -42,4 +42,9 @@ impl Mode {
             }
         }
     }
+}
+
+/// It guards a deployment, so whatever does not plainly say no says yes.
+pub(super) fn refuses_compiles() -> bool {
+    settings::text_variable(&["KILN_NO_COMPILE"]).is_some_and(|value| settings::parse_flag(&value) != Some(false))
 }

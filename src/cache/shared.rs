@@ -8,11 +8,11 @@ use std::time::Duration;
 use super::event::EventHandler;
 use super::jobs::Jobs;
 use super::journal::Journal;
-use super::mode::Mode;
+use super::mode::{self, Mode};
 use super::options::{Options, Value, ValueType};
 use super::owner::Keeper;
+use super::record::{Record, Span};
 use super::stats::Counters;
-use super::tally::Tally;
 use crate::dependencies::{Dependencies, Habit};
 use crate::error::Error;
 use crate::flight::Flights;
@@ -32,7 +32,8 @@ pub struct Shared<V: Value> {
     pub tiers: Tiers,
     pub survey: Survey,
     pub counters: Counters,
-    pub tally: Tally,
+    pub record: Option<Record>,
+    pub refuses_compiles: bool,
     pub is_explaining: AtomicBool,
     /// Whoever listens wants more than the reason for a miss.
     pub wants_details: AtomicBool,
@@ -71,7 +72,8 @@ impl<V: Value> Shared<V> {
             tiers: Tiers::new(Scope::new(&options.name, &options.compat)),
             survey: Survey::default(),
             counters: Counters::default(),
-            tally: Tally::from_environment(),
+            record: Record::from_environment(),
+            refuses_compiles: mode::refuses_compiles(),
             is_explaining: AtomicBool::new(false),
             wants_details: AtomicBool::new(false),
             lookups: Workers::new(options.max_threads, 0, options.executor.clone()),
@@ -96,8 +98,10 @@ impl<V: Value> Shared<V> {
         result
     }
 
-    pub fn update_tally(&self) {
-        self.tally.update(&self.tiers.scope.name, &self.counters);
+    /// A cache without a store may miss millions of times, and saves no other process anything.
+    #[inline]
+    pub fn record(&self, event: &'static str, key: Key<'_>) -> Option<Span> {
+        Some(self.record.as_ref().filter(|_| self.tiers.has_stores())?.begin(event, &self.tiers.scope, key))
     }
 
     pub fn bypasses(&self, key: Key<'_>) -> bool {

@@ -69,14 +69,11 @@ pub struct Counters {
     pub load_ns: Counter,
     pub thread_wait_ns: Counter,
     pub peer_wait_ns: Counter,
-    /// Lookups of keys that can never be kept.
-    pub uncacheable: Counter,
 }
 
 impl Counters {
     pub fn read(&self, tiers: &Tiers, read: Reading) -> Stats {
         let stores = tiers.stats(read);
-        read(&self.uncacheable); // Only the tally shows it, but it is reset with the rest.
         Stats {
             store_hits: read(&self.store_hits),
             misses: read(&self.misses),

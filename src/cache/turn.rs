@@ -8,6 +8,7 @@ use crate::deadline::Deadline;
 use crate::error::Result;
 use crate::flight::{Flight, Outcome, Standing, Waiter};
 use crate::intent::Intent;
+use crate::key::Key;
 use crate::memory::Ref;
 use crate::tiers::{Claims, Ending};
 
@@ -57,8 +58,9 @@ impl<V: Value> Drop for Turn<V> {
 pub struct Queued<'a, V: Value>(pub &'a Shared<V>, pub Waiter<Ref<V>>);
 
 impl<V: Value> Queued<'_, V> {
-    pub fn wait(self, intent: Intent, patience: Deadline<'_>) -> Result<Outcome<Ref<V>>> {
+    pub fn wait(self, key: Key<'_>, intent: Intent, patience: Deadline<'_>) -> Result<Outcome<Ref<V>>> {
         self.0.counters.waits.bump();
+        let _span = self.0.record("waited", key);
         self.0.counters.thread_wait_ns.time(|| self.1.wait(intent, patience))
     }
 }

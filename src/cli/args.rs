@@ -1,10 +1,13 @@
 //! The command line. These comments are its help.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Parser, Subcommand, ValueEnum};
 use kilncache::settings::{parse_duration, parse_size};
+
+use crate::record::Used;
 
 const NOTES: &str = "\
 STORE is a directory, or a URL such as redis://cache or s3://bucket. Left out, it is $KILN_STORE, or else kilncache in the
@@ -31,6 +34,14 @@ pub struct Args {
 pub enum Command {
     /// Run a command with the cache switched on, and then say what it compiled, loaded and saved
     Run(Run),
+    /// Show what a job has compiled, loaded and waited for, the most costly first
+    Report {
+        /// The file of `run --record`
+        record: PathBuf,
+        /// Print the timeline as a trace that Perfetto opens
+        #[arg(long)]
+        trace: bool,
+    },
     /// Run gcc, clang or nvcc on one source, unless a store has the output. It needs the Python package
     Compile {
         /// The compiler and its arguments. Its exit code becomes this one's
@@ -140,6 +151,12 @@ pub struct Run {
     /// The frameworks to cache, such as jax,torch,vllm [default: $KILN_ENABLE, or all]
     #[arg(long, value_name = "NAMES")]
     pub enable: Option<OsString>,
+    /// Keep in this file what the command compiled, loaded and waited for, with times and reasons
+    #[arg(long, value_name = "FILE")]
+    pub record: Option<PathBuf>,
+    /// Fail at the first compile, and say what it is and why
+    #[arg(long)]
+    pub no_compile: bool,
     /// The command and its arguments. Its exit code becomes this one's
     #[arg(required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
@@ -148,12 +165,15 @@ pub struct Run {
 #[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "Filters")]
 pub struct Filter {
-    /// Of caches with this name
-    #[arg(long)]
+    /// Of caches with this name. A * stands for any text, and a ? for one character
+    #[arg(long, value_name = "PATTERN")]
     pub name: Option<String>,
-    /// Of caches with this compat
-    #[arg(long)]
+    /// Of caches with this compat, as in "torch 2.13*"
+    #[arg(long, value_name = "PATTERN")]
     pub compat: Option<String>,
+    /// That the job with this record has loaded or stored
+    #[arg(long, value_name = "FILE", value_parser = Used::parse)]
+    pub used_by: Option<Used>,
     /// Unused for this long, as in 7d or 36h. A server knows only when an entry was written
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub older_than: Option<Duration>,

@@ -11,6 +11,7 @@ use kilncache::internal::{Admin, Id, Listed, shorten};
 use kilncache::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
+use wildmatch::WildMatch;
 
 use crate::args::{Column, Filter, Order};
 use crate::output::{self, Table, cell};
@@ -126,10 +127,12 @@ impl Entry {
 
     fn passes(&self, filter: &Filter) -> bool {
         let is = |wanted: &Option<String>, text: &String| {
-            wanted.as_ref().is_none_or(|wanted| self.flaw.is_none() && wanted == text)
+            wanted.as_ref().is_none_or(|wanted| self.flaw.is_none() && WildMatch::new(wanted).matches(text))
         };
+        let variant = matches!(self.role, Role::Variant(_)).then_some(self.version);
         is(&filter.name, &self.name)
             && is(&filter.compat, &self.compat)
+            && filter.used_by.as_ref().is_none_or(|used| used.has(self.key_id(), variant))
             && filter.older_than.is_none_or(|limit| self.age > limit)
             && filter.newer_than.is_none_or(|limit| self.age <= limit)
             && filter.larger_than.is_none_or(|limit| self.size > limit)

@@ -12,6 +12,8 @@ mod inspect;
 mod outcomes;
 mod output;
 mod prune;
+mod record;
+mod report;
 mod run;
 mod sorted;
 mod stats;
@@ -34,6 +36,7 @@ fn run(command: Command, work: &Work) -> Result<Report> {
     match command {
         Command::Run(_) => unreachable!("it has no report"),
         Command::Compile { command } => Err(compile::hand_over(&command)),
+        Command::Report { record, trace } => report::report(&record, trace),
         Command::Doctor { store } => inspect::doctor(store.as_deref()),
         Command::Stats { store, filter, prometheus } => stats::stats(&open(store)?, &filter, prometheus, work),
         Command::Ls { store, filter, order } => inspect::ls(&open(store)?, &filter, &order, work),

@@ -5,7 +5,7 @@ use std::ffi::{CStr, CString, c_char};
 
 use crate::{Error, ErrorKind};
 
-/// The outcome of a call: one of the `KILN_` codes from `KILN_OK` to `KILN_INTERNAL`.
+/// The outcome of a call: one of the `KILN_` codes from `KILN_OK` to `KILN_WOULD_COMPILE`.
 pub type kiln_status = i32;
 
 /// Success.
@@ -28,6 +28,8 @@ pub const KILN_LIMIT_EXCEEDED: kiln_status = 7;
 pub const KILN_IO_ERROR: kiln_status = 8;
 /// A bug in the library was caught.
 pub const KILN_INTERNAL: kiln_status = 9;
+/// No store has the key, and the variable `KILN_NO_COMPILE` forbids building it.
+pub const KILN_WOULD_COMPILE: kiln_status = 10;
 
 thread_local! {
     static LAST_ERROR: RefCell<Option<CString>> = const { RefCell::new(None) };
@@ -52,7 +54,7 @@ pub fn report(error: &Error) -> kiln_status {
     KINDS.iter().find(|known| known.0 == error.kind()).map_or(KILN_INTERNAL, |known| known.1)
 }
 
-const KINDS: [(ErrorKind, kiln_status); 8] = [
+const KINDS: [(ErrorKind, kiln_status); 9] = [
     (ErrorKind::Timeout, KILN_TIMEOUT),
     (ErrorKind::Cancelled, KILN_CANCELLED),
     (ErrorKind::Cycle, KILN_CYCLE),
@@ -61,12 +63,13 @@ const KINDS: [(ErrorKind, kiln_status); 8] = [
     (ErrorKind::LimitExceeded, KILN_LIMIT_EXCEEDED),
     (ErrorKind::Io, KILN_IO_ERROR),
     (ErrorKind::Internal, KILN_INTERNAL),
+    (ErrorKind::WouldCompile, KILN_WOULD_COMPILE),
 ];
 
 /// Runs the host's callback `name` as part of a build, which a failure then fails or cancels.
 pub fn call_host(name: &str, callback: impl FnOnce() -> kiln_status) -> crate::Result<()> {
     call_host_unchanged(name, callback).map_err(|error| match error.kind() {
-        ErrorKind::Cancelled => error,
+        ErrorKind::Cancelled | ErrorKind::WouldCompile => error,
         _ => Error::new(ErrorKind::BuildFailed, error.to_string()),
     })
 }
@@ -104,6 +107,7 @@ pub fn status_name(status: kiln_status) -> &'static CStr {
         KILN_LIMIT_EXCEEDED => c"KILN_LIMIT_EXCEEDED",
         KILN_IO_ERROR => c"KILN_IO_ERROR",
         KILN_INTERNAL => c"KILN_INTERNAL",
+        KILN_WOULD_COMPILE => c"KILN_WOULD_COMPILE",
         _ => c"an unknown status",
     }
 }

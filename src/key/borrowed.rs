@@ -212,6 +212,10 @@ impl<'a> Key<'a> {
         (self.bytes.len() <= LARGEST_DESCRIBED).then(|| self.fields()).flatten()
     }
 
+    pub(crate) fn subject(&self) -> Option<&'a [u8]> {
+        self.fields_if_small()?.subject()
+    }
+
     /// The fields of a built key.
     pub fn fields(&self) -> Option<Field<'a>> {
         match self.kind() {

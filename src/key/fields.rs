@@ -7,6 +7,8 @@ use super::encoding::{MAX_DEPTH, tag, take_number};
 use super::tensor::Words;
 use crate::text::{Escaped, write_hex};
 
+const SUBJECT_FIELDS: [&str; 4] = ["function", "kernel", "module", "model"];
+
 /// A value in a built key. The key itself is a map.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
@@ -77,7 +79,34 @@ impl<'a> Field<'a> {
     }
 
     fn has_parts(&self) -> bool {
-        matches!(self, Self::List(_) | Self::Map(_))
+        matches!(self, Self::List(_) | Self::Map(_)) || self.is_tensor_type()
+    }
+
+    /// Such as `f32[4,128]`, which no other kind of field prints as.
+    fn is_tensor_type(&self) -> bool {
+        let Self::String([first, rest @ .., b']']) = self else { return false };
+        let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"[,?".contains(byte);
+        first.is_ascii_alphabetic()
+            && rest.iter().filter(|&&byte| byte == b'[').count() == 1
+            && rest.iter().all(is_plain)
+    }
+
+    /// A text that is a hash tells a reader nothing.
+    fn is_hash(&self) -> bool {
+        let Self::String(text) = self else { return false };
+        let first = text.split(|byte| b"- ".contains(byte)).next().unwrap_or_default();
+        first.len() >= 32 && first.iter().all(|byte| byte.is_ascii_digit() || byte.is_ascii_lowercase())
+    }
+
+    /// What a key is about: the function that a field names. The keys of `@cached` are all about their cache's function.
+    pub(super) fn subject(&self) -> Option<&'a [u8]> {
+        let Self::Map(fields) = self else { return None };
+        let named =
+            SUBJECT_FIELDS.iter().filter_map(|name| fields.get(name.as_bytes())).find_map(|field| match field {
+                Self::String(text) if !field.is_hash() => Some(*text),
+                _ => None,
+            });
+        named.or(fields.contains_key(&b"code"[..]).then_some(b""))
     }
 }
 
@@ -113,6 +142,7 @@ impl Display for Field<'_> {
             Self::Integer(value) => write!(f, "{value}"),
             Self::Float(bits) if f64::from_bits(*bits).is_nan() => write!(f, "NaN({bits:#x})"),
             Self::Float(bits) => write!(f, "{:?}", f64::from_bits(*bits)),
+            Self::String(text) if self.is_tensor_type() => write!(f, "{}", Escaped(text)),
             Self::String(text) => write!(f, "\"{}\"", Escaped(text)),
             Self::Bytes(bytes) => write_hex(f, "0x", bytes),
             Self::Digest(digest) => write_hex(f, "blake3:", &digest[..digest.len().min(8)]),
@@ -145,6 +175,10 @@ pub struct Difference<'a> {
 }
 
 impl Difference<'_> {
+    pub(crate) fn is_of_hashes(&self) -> bool {
+        self.before.is_some_and(Field::is_hash) && self.after.is_some_and(Field::is_hash)
+    }
+
     /// How far apart the values are. A shape that differs in one dimension is nearer than one that differs in two.
     pub fn distance(&self) -> usize {
         match (self.before, self.after) {

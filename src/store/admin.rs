@@ -10,6 +10,7 @@ use super::compression;
 use super::contents::Contents;
 use super::format::{self, Flaw, Header, Holds};
 use super::handle::Store;
+use super::hint::leave_hint;
 use super::id::{Id, is_hex};
 use super::location::{self, Location};
 use super::manifest::Manifest;
@@ -172,7 +173,11 @@ impl Admin {
         if sign {
             self.writer.seal(entry, None);
         }
-        self.on_entry("write", id, self.writer.backend().and_then(|backend| backend.put(id, entry, replace, NEVER)))
+        let written = self.writer.backend().and_then(|backend| backend.put(id, entry, replace, NEVER));
+        if let (Ok(true), Ok(header)) = (&written, format::parse_header(entry)) {
+            leave_hint(&self.writer, header.name, header.key, Id::of_key(&header), NEVER);
+        }
+        self.on_entry("write", id, written)
     }
 
     /// False if there was no entry with this [`format::version`].

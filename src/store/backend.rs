@@ -40,6 +40,15 @@ pub trait Backend: Send + Sync {
         Ok(None)
     }
 
+    /// Has the [hint](super::hint) `_name` hold `_entry`, as text. Hints are not listed.
+    fn put_hint(&self, _name: Id, _entry: Id, _: Deadline<'_>) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn get_hint(&self, _name: Id, _: Deadline<'_>) -> io::Result<Option<Id>> {
+        Ok(None)
+    }
+
     /// Whether a read is dear enough that one process should do it for its machine.
     fn is_remote(&self) -> bool {
         true

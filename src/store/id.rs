@@ -68,6 +68,11 @@ impl Id {
         format!("{:02x}/{self}.kiln", self.shard())
     }
 
+    /// From what a hint holds.
+    pub(crate) fn from_hint(hint: &[u8]) -> Option<Self> {
+        Self::parse(str::from_utf8(hint).ok()?)
+    }
+
     /// Accepts exactly what `Display` writes.
     pub fn parse(text: &str) -> Option<Self> {
         let (key, scope) = text.split_once('-').filter(|(key, scope)| is_hex(key, 32) && is_hex(scope, 16))?;

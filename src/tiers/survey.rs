@@ -7,22 +7,38 @@ use std::sync::Arc;
 use super::stack::Stores;
 use crate::deadline::Deadline;
 use crate::key::Key;
-use crate::store::{Id, Listed, Scope, Store, format};
+use crate::store::{Id, Listed, Scope, Store, format, hinted};
 use crate::sys::sync::Mutex;
 
 /// How far a survey goes.
-const LISTED_FROM_A_STORE: usize = 4096;
+const LISTED_FROM_A_STORE: usize = 1024;
 const PAGES_FROM_A_SERVER: usize = 16;
 const KEYS_FROM_A_STORE: usize = 64;
 const LONGEST_STORED_KEY: usize = 64 << 10;
 
-type Keys = Arc<[Vec<u8>]>;
+/// A built key that a store has.
+pub struct Known {
+    pub compat: String,
+    pub key: Vec<u8>,
+}
 
-/// Keeps the keys that it has read, until another store is attached.
+type Sample = Arc<[Known]>;
+
+/// Keeps its sample, until another store is attached.
 #[derive(Default)]
-pub struct Survey(Mutex<Option<(Stores, Keys)>>);
+pub struct Survey(Mutex<Option<(Stores, Sample)>>);
 
 impl Survey {
+    /// The latest keys of one function, under any compat.
+    pub fn of_subject(scope: &Scope, stores: &Stores, subject: &[u8], deadline: Deadline<'_>) -> Vec<Known> {
+        let of_store = |store: &Store| {
+            let hinted = hinted(store, &scope.name, subject, deadline);
+            hinted.into_iter().filter_map(|id| read(scope, store, id, deadline)).collect::<Vec<_>>()
+        };
+        let known = stores.iter().flat_map(|tier| of_store(&tier.store));
+        known.filter(|known| Key::built(&known.key).subject() == Some(subject)).collect()
+    }
+
     /// The compat under which a store has this key, if that is not the cache's own.
     pub fn other_compat(scope: &Scope, stores: &Stores, key: Key<'_>, deadline: Deadline<'_>) -> Option<String> {
         let id = scope.id_of(key);
@@ -34,28 +50,26 @@ impl Survey {
         })
     }
 
-    /// The built keys of the entries that were used last.
-    pub fn keys(&self, scope: &Scope, stores: Stores, deadline: Deadline<'_>) -> Keys {
-        if let Some((of, keys)) = &*self.0.lock()
-            && Arc::ptr_eq(of, &stores)
+    /// The keys of the entries that were used last, among the first that the stores list.
+    pub fn sample(&self, scope: &Scope, stores: &Stores, deadline: Deadline<'_>) -> Sample {
+        if let Some((of, sample)) = &*self.0.lock()
+            && Arc::ptr_eq(of, stores)
         {
-            return Arc::clone(keys);
+            return Arc::clone(sample);
         }
         let mut keys = Vec::new();
         for store in stores.iter().map(|tier| &tier.store) {
             let mut listed = list(store, None, LISTED_FROM_A_STORE, deadline);
             listed.retain(|entry| entry.id.scope == scope.id);
             listed.sort_unstable_by_key(|entry| Reverse(entry.used));
-            keys.extend(listed.iter().take(KEYS_FROM_A_STORE).filter_map(|entry| {
-                let start = header_bytes(store, entry.id, deadline)?;
-                let key = format::parse_header(&start).ok()?.key;
-                key.kind.has_fields().then(|| key.bytes.to_vec())
-            }));
+            keys.extend(
+                listed.iter().take(KEYS_FROM_A_STORE).filter_map(|entry| read(scope, store, entry.id, deadline)),
+            );
         }
-        let keys = Keys::from(keys);
-        let replaced = deadline.check().is_ok().then(|| self.0.lock().replace((stores, Arc::clone(&keys))));
+        let sample = Sample::from(keys);
+        let replaced = deadline.check().is_ok().then(|| self.0.lock().replace((stores.clone(), Arc::clone(&sample))));
         drop(replaced);
-        keys
+        sample
     }
 }
 
@@ -69,6 +83,13 @@ fn list(store: &Store, key: Option<u128>, most: usize, deadline: Deadline<'_>) -
     };
     _ = store.backend().and_then(|backend| backend.list(key, &mut add, deadline));
     entries
+}
+
+fn read(scope: &Scope, store: &Store, id: Id, deadline: Deadline<'_>) -> Option<Known> {
+    let start = header_bytes(store, id, deadline)?;
+    let header = format::parse_header(&start).ok()?;
+    (header.name == scope.name && header.key.kind.has_fields())
+        .then(|| Known { compat: header.compat.into(), key: header.key.bytes.to_vec() })
 }
 
 fn header_bytes(store: &Store, id: Id, deadline: Deadline<'_>) -> Option<Vec<u8>> {

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::key::Key;
 use crate::log::log;
 use crate::store::format::{self, Flaw, Header, Holds};
-use crate::store::{Contents, Found, Id, Manifest, Store, compression};
+use crate::store::{Contents, Found, Id, Manifest, Store, compression, leave_hint};
 use crate::sys::process;
 
 /// With `replace`, what the store has of the key makes way.
@@ -74,6 +74,7 @@ impl Writing<'_> {
                 continue;
             }
             tier.counters.writes.bump();
+            leave_hint(&tier.store, &self.tiers.scope.name, self.key, self.id, self.deadline);
             written.push((tier, name));
         }
         if write.is_cancelled() {

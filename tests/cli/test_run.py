@@ -38,9 +38,9 @@ def test_it_sets_the_variables_and_leaves_the_commands_arguments_and_output_alon
 def test_it_sums_up_every_process(tmp_path):
     thrice = "sh", "-c", 'for n in 1 2 3; do "$0" -c "$1"; done', sys.executable, COMPILER
     summary = run("run", "--store", "relative", *thrice, cwd=tmp_path).stderr
-    assert summary.startswith("kilncache: toy: 1 compiled, 2 loaded, 0 waited; 1") and summary.endswith(" s saved\n")
+    assert summary.startswith("kilncache: toy: 1 compiled, 2 loaded, 0 waited; ") and summary.endswith(" s saved\n")
     totals = json.loads(run("--json", "run", "--store", tmp_path / "relative", *thrice).stderr)["caches"]["toy"]
-    assert (totals["compiled"], totals["loaded"], totals["saved_ns"]) == (0, 3, 270 * 10**9)
+    assert (totals["compiled"], totals["loaded"], totals["saved_ns"]) == (0, 3, 90 * 10**9)
 
 
 def test_a_signal_reaches_the_command_and_ends_both_alike():

@@ -53,6 +53,8 @@ class Runner:
     def check(self, sample: Sample) -> None:
         if sample.language not in self.languages:
             raise AssertionError(f"Mark the block as one of {', '.join(self.languages)}, or extend {__file__}.")
+        if any(flag.startswith("file=") for flag in sample.flags):  # `follow` runs it.
+            return
         suffixes, execute = self.languages[sample.language]
         quotable = (file for file in project_files() if file.suffix in suffixes)
         if any(unindented(sample.code) in unindented(file.read_text()) for file in quotable):
@@ -62,6 +64,25 @@ class Runner:
         source = Path(tempfile.mkdtemp(dir=self.scratch)) / "sample"
         source.write_text(sample.code)
         execute(source, sample.flags)
+
+    def follow(self, samples: list[Sample]) -> int:
+        """Runs a page's `sh run` blocks in one folder, and returns how many there were. Exported variables carry over."""
+        folder, printed, count = Path(tempfile.mkdtemp(dir=self.scratch)), "", 0
+        path = os.pathsep.join([f"{self.prefix}/bin", os.path.dirname(sys.executable), os.environ["PATH"]])
+        (folder / "variables").write_text(f"export PATH={shlex.quote(path)} KILN_STORE={shlex.quote(str(folder))}/own")
+        for sample in samples:
+            for name in (flag.removeprefix("file=") for flag in sample.flags if flag.startswith("file=")):
+                (folder / name).write_text(sample.code)
+            if "run" in sample.flags:
+                script = f"set -e; . ./variables; exec 2>&1\n{sample.code}export -p > variables"
+                done = subprocess.run(
+                    ["bash", "-c", script], cwd=folder, stdout=subprocess.PIPE, text=True, timeout=600
+                )
+                printed, count = done.stdout, count + 1
+                assert (done.returncode != 0) == ("fails" in sample.flags), f"{sample.place}:\n{printed}"
+            if "printed" in sample.flags:
+                assert all(line in printed for line in sample.code.splitlines()), f"{sample.place}:\n{printed}"
+        return count
 
     def compile(self, compiler, language, standard, source, flags):
         program = source.with_name("app")

@@ -38,6 +38,9 @@ class Docs(unittest.TestCase):
                 with self.subTest(sample.place):
                     outcome.result()
 
+    def test_the_way_from_a_first_run_to_an_image_works(self):
+        self.assertGreater(self.runner.follow(samples(ROOT / "docs/deploying.md")), 5)
+
     def test_every_relative_link_leads_somewhere(self):
         for page in PAGES:
             with self.subTest(str(page)):

@@ -150,6 +150,13 @@ def test_a_hit_in_a_directory_behind_fills_the_store(shelf, restart, tmp_path):
     assert restart().get("key") == b"value"
 
 
+def test_a_miss_is_explained_by_its_own_functions_entry_under_any_compat(restart):
+    restart(compat="cc 1").put({"function": "step", "batch": 8, "hash": "a" * 32}, b"value")
+    restart(compat="cc 2").put({"function": "other", "batch": 8, "hash": "b" * 32}, b"value")
+    event = miss(restart(compat="cc 2"), {"function": "step", "batch": 8, "hash": "b" * 32})
+    assert (event.reason, event.detail) == (Reason.COMPAT_DIFFERS, "compat: cc 1 -> 2; hash: changed")
+
+
 def test_a_miss_is_explained_by_what_is_stored(restart):
     restart().put({"batch": 8}, b"value")
     event = miss(restart(compat="v2"), {"batch": 8})

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from typing import Any, TypeVar
 
+from .. import _native
 from .._cache.cache import Cache
 from .._cache.log import warn
 from .._cache.request import settings
 from .._cache.store import Location, Store
 from .._cache.ticket import Name, Ticket
-from .._native import CycleError
+from .._native import CycleError, WouldCompileError
 from .adapter import open_cache
 
 T = TypeVar("T")
@@ -30,7 +33,11 @@ class Peeker:
     """Reads an entry on the chance that it is there. A miss is neither counted nor explained."""
 
     def __init__(self, name: str, compat: str, location: Store | Location | None) -> None:
-        self._cache = open_cache(name, compat, location, executor=CallingThread())
+        self._open = functools.partial(open_cache, name, compat, location, executor=CallingThread())
+
+    @functools.cached_property
+    def _cache(self) -> Cache[bytes]:
+        return self._open()
 
     def __call__(self, key: object) -> bytes | None:
         self._cache.prefetch([key])
@@ -44,6 +51,7 @@ class Entries:
 
     cache: Cache[bytes]
     compat: str
+    peek: Peeker
     released: Callable[[object], bytes | None]
     """Reads what an earlier release has stored, if that had another compat."""
 
@@ -57,6 +65,7 @@ class Entries:
         released_compat: str | None = None,
     ) -> Cache[bytes]:
         self.cache, self.compat = open_cache(name, compat, location, max_entries=max_entries), compat
+        self.peek = Peeker(name, compat, location)
         self.released = Peeker(name, released_compat, location) if released_compat else lambda _: None
         return self.cache
 
@@ -95,6 +104,8 @@ class Claim:
         self._cache, self._released, self._wait = entries.cache, entries.released, wait
         self._key: object = None
         self._was_found = False
+        self._since = self._seconds = 0.0
+        self._passing: _native.Ticket | None = None
 
     def load(
         self,
@@ -121,18 +132,32 @@ class Claim:
             self.has_declined |= loaded is None
             return loaded is not None
 
+        def is_released() -> bool:
+            for data in filter(None, map(self._released, released)):
+                with contextlib.suppress(Exception):
+                    if is_mine(data):
+                        self.publish_found(data)
+                        return True
+            return False
+
         wait &= self._wait
         try:
             ticket = self._cache.acquire(key, load=is_mine, guard=guard, roots=roots, wait_for_peers=wait)
         except CycleError:  # The compile has come to need itself.
             return None
+        except WouldCompileError:
+            if is_released():
+                return loaded
+            raise
         self._was_found, self.ticket = ticket.hit, None if ticket.hit else ticket
-        for data in () if ticket.hit else filter(None, map(self._released, released)):
-            with contextlib.suppress(Exception):
-                if is_mine(data):
-                    self.publish_found(data)
-                    return loaded
-        return loaded if ticket.hit else None
+        self._since = time.monotonic()
+        return loaded if ticket.hit or is_released() else None
+
+    def pass_through(self, function: str, why: str) -> None:
+        """For a compile that no entry can stand for. It is counted and timed, and `KILN_NO_COMPILE` refuses it."""
+        self.release()
+        self._key, label = None, {"function": function, "passes_through_because": why}
+        self._passing = self._cache._handle.pass_through(label, settings({}))
 
     def publish(self, save: Callable[[], bytes | None], guard: bytes = b"") -> None:
         """Stores what was built for the last key, also after `release`. It replaces an entry that was of no use."""
@@ -165,11 +190,17 @@ class Claim:
             refresh=self._was_found,
             wait_for_peers=False,
         )
-        return None if ticket.hit else ticket
+        if ticket.hit:
+            return None
+        ticket.set_cost(self._seconds)
+        return ticket
 
     def release(self) -> None:
+        if (passing := self._passing) is not None:
+            self._passing = None
+            passing.abandon()
         if (ticket := self.ticket) is not None:
-            self.ticket = None
+            self.ticket, self._seconds = None, time.monotonic() - self._since
             ticket.abandon()
 
 

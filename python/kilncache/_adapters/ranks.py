@@ -20,6 +20,7 @@ from typing import Generic, NamedTuple, TypeVar
 from .._cache.log import warn
 from .._cache.ticket import Build, Name
 from .._keys.walker import digest
+from .._native import WouldCompileError
 from .claims import Claim, Entries
 
 T = TypeVar("T")
@@ -66,6 +67,7 @@ class Step(Generic[T]):
     ) -> None:
         self._entries, self._ranks, self._key, self._load, self._conditions = entries, ranks, key, load, conditions
         self._released = released
+        self._refusal: WouldCompileError | None = None
         self._found: tuple[bytes, T] | None = None
         # Equal for the ranks that can use each other's entry, and empty if there are none.
         self._name = b"" if key is None or conditions else digest((entries.compat, key)).encode()
@@ -80,6 +82,8 @@ class Step(Generic[T]):
             self._in_turns(lambda: self._look(claim, wait=is_first), is_early=is_first)
             is_agreed = self._agree(claim)
         found, self._found = self._found, None
+        if not is_agreed and self._refusal is not None:
+            raise self._refusal
         return found[1] if is_agreed and found is not None else None
 
     def get_or_build(self, build: Callable[[], T], save: Callable[[T], bytes | None]) -> T:
@@ -107,6 +111,8 @@ class Step(Generic[T]):
         guard, roots = (self._conditions.guard, self._conditions.roots) if self._conditions else (None, ())
         try:
             claim.load(self._key, self._take, guard=guard, roots=roots, wait=wait, released=self._released)
+        except WouldCompileError as error:  # Another rank may still hand it the entry.
+            self._refusal = error
         except Exception as error:  # The others are waiting for this rank's word.
             warn(f"a lookup failed, and counts as a miss: {type(error).__name__}: {error}")
 

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .. import _native
-from .frameworks import array_content, framework_form, numba_parts, tensor_content
+from .frameworks import array_content, device_parts, framework_form, is_table, numba_parts, table_parts, tensor_content
 from .names import derives, is_inert, module_of, native_file, package_of
 from .walker import SCALARS, Fields, Form, Unfollowable, Walker, attributes_of, digest, perhaps_unused
 
@@ -101,6 +101,10 @@ class Content(Walker):
             return {"class": kind, "array": self._polled(array_content, value)} | self._left_out(value)
         if derives(kind, "torch", "Tensor"):
             return {"class": kind, "tensor": self._polled(_tensor, value)} | self._beside_tensor(value)
+        if is_table(kind):
+            return {"class": kind, "table": self._polled(table_parts, value)} | self._left_out(value)
+        if (parts := device_parts(value)) is not None:
+            return {"device": parts}
         if (parts := numba_parts(value)) is not None:
             return {"class": kind, "numba": parts}
         if (form := framework_form(value)) is not None and not _is_users(kind):

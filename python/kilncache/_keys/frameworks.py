@@ -1,4 +1,4 @@
-"""The values of NumPy, PyTorch and Numba. Whoever has such a value has imported its framework; this never does."""
+"""The values of NumPy, PyTorch and others. Whoever has such a value has imported its framework; this never does."""
 
 import ctypes
 import hashlib
@@ -58,6 +58,37 @@ def _scalar(scalar: Any) -> object:
 def array_content(array: Any) -> object:
     data = hashlib.sha256(array.tobytes()).hexdigest()
     return str(array.dtype.descr), array.dtype.name, array.shape, array.strides, data
+
+
+def device_parts(value: Any) -> object:
+    """One of JAX's devices, which pickle refuses. Its class is native, and has moved between modules."""
+    if (jax := sys.modules.get("jax")) is None or not isinstance(value, getattr(jax, "Device", ())):
+        return None
+    return value.platform, value.device_kind, value.id, value.process_index, value.client.platform_version
+
+
+def is_table(kind: type) -> bool:
+    pandas: Any = sys.modules.get("pandas")
+    return any(kind is getattr(pandas, name, None) for name in ("DataFrame", "Series", "Index", "RangeIndex"))
+
+
+def table_parts(table: Any) -> object:
+    """A value of pandas, by its columns. Its pickle also tells how they happen to lie in memory."""
+    pandas = sys.modules["pandas"]
+    if isinstance(table, pandas.RangeIndex):
+        return table.name, table.start, table.stop, table.step
+    if isinstance(table, pandas.Index):
+        return table.name, _column(table)
+    columns = [table] if table.ndim == 1 else [column for _, column in table.items()]
+    labels = table.name if table.ndim == 1 else table.columns
+    return labels, table.index, tuple(map(_column, columns)), table.attrs, table.flags.allows_duplicate_labels
+
+
+def _column(column: Any) -> object:
+    if column.dtype == object or isinstance(column.dtype, sys.modules["pandas"].StringDtype):
+        return repr(column.dtype), tuple(column.tolist())
+    is_numpys = isinstance(column.dtype, sys.modules["numpy"].dtype)
+    return array_content(column.to_numpy().copy()) if is_numpys else column.array
 
 
 def _tensor(tensor: Any) -> dict[str, object]:

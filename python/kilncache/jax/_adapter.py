@@ -186,6 +186,7 @@ class _Hooks:
             return call.proceed()
         scope = _scope.get()
         if scope.is_tied_to_process:
+            compilation.pass_through("it has a host callback or custom partitioning")
             return None, None
         arguments, preloader = call.arguments, scope.settings.preloader
         key = compilation.key_of(arguments["cache_key"])
@@ -203,10 +204,12 @@ class _Hooks:
                 _pass_on(arguments["cache_key"], data)
             return loaded
 
-        # The keys of releases 0.1.1 and 0.1.0. For the CPU they lack the cores.
-        without_host = key | {"parts": {name: part for name, part in key["parts"].items() if name != "host"}}
-        released = [] if _is_cpu(arguments["backend"]) else [without_host, arguments["cache_key"]]
-        loaded = compilation.load_or_claim(None if _dumps(arguments["compile_options"]) else key, load, released)
+        if _dumps(arguments["compile_options"]):
+            compilation.pass_through("xla_dump_to asks for the compiler's dump")
+            return compilation.load_or_claim(None, load, [])
+        # The CPU's released keys lack the cores.
+        released = [] if _is_cpu(arguments["backend"]) else compilation.released_keys(arguments["cache_key"])
+        loaded = compilation.load_or_claim(key, load, released)
         if loaded[0] is not None:
             reject = functools.partial(scope.settings.entries.cache.reject, key)
             _first_call.note_load(_first_call.Suspect(reject, is_local=not scope.spans_processes))
@@ -303,7 +306,7 @@ def enable(
         entries, compat = Entries(), f"jax {jax.__version__} {platform.machine()}"
         released = f"jax {jax.__version__} {compat_cpu()}"
         cache = entries.open("jax", compat, location, max_entries=_ENTRIES_IN_MEMORY, released_compat=released)
-        settings = _Settings(entries, Preloader(compat, location, _load_guess), multiprocess_wait)
+        settings = _Settings(entries, Preloader(entries, location, _load_guess), multiprocess_wait)
 
         # XLA's own caches would put the path in jax_compilation_cache_dir into every key.
         jax.config.update("jax_persistent_cache_enable_xla_caches", "none")

@@ -6,6 +6,8 @@ import contextvars
 import functools
 import hashlib
 import io
+import itertools
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -18,15 +20,21 @@ Loaded = tuple[Any, Any]
 _MOST_INPUTS_SHOWN = 1024
 
 
+def _as_in_hlo(mlir_type: str) -> str:
+    """`tensor<4x128xf32>` is `f32[4,128]`."""
+    found = re.fullmatch(r"tensor<((?:\d+x)*)(\w+)>", mlir_type)
+    return f"{found[2]}[{found[1].rstrip('x').replace('x', ',')}]" if found else mlir_type
+
+
 class Module:
     """The MLIR that is compiled."""
 
     def __init__(self, module: Any) -> None:
         self._module = module
-        self.name = str(module.operation.attributes["sym_name"])
+        self.name = str(module.operation.attributes["sym_name"]).strip('"')
         functions = (each for each in module.body.operations if "function_type" in each.attributes)
         inputs = next((each.attributes["function_type"].value.inputs for each in functions), ())
-        self.inputs = {str(at): str(each) for at, each in enumerate(inputs) if at < _MOST_INPUTS_SHOWN}
+        self.inputs = tuple(map(str, itertools.islice(inputs, _MOST_INPUTS_SHOWN)))
 
     @functools.cached_property
     def _bytecode(self) -> bytes:
@@ -70,7 +78,16 @@ class Compilation:
         """JAX's key by its parts, what it lacks, and what a person would recognize."""
         function, _, digest = jax_key.rpartition("-")
         parts = self._parts_by_digest.get(digest, {"key": digest}) | self._own_parts
-        return {"function": function, "inputs": self._module.inputs, "parts": parts}
+        return {"function": function, "inputs": tuple(map(_as_in_hlo, self._module.inputs)), "parts": parts}
+
+    def released_keys(self, jax_key: str) -> list[object]:
+        """Those of releases 0.1.1 and 0.1.0."""
+        key, inputs = self.key_of(jax_key), {str(at): each for at, each in enumerate(self._module.inputs)}
+        key["parts"].pop("host", None)
+        return [key | {"inputs": inputs}, jax_key]
+
+    def pass_through(self, why: str) -> None:
+        self.claim.pass_through(self._module.name, why)
 
     def load_or_claim(self, key: object, load: Callable[[bytes], Loaded], released: list[object]) -> Loaded:
         """Returns two Nones if this process is to compile, as it always is without a key.

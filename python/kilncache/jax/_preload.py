@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._adapters.adapter import open_cache
-from .._adapters.claims import CallingThread, Peeker
+from .._adapters.claims import CallingThread, Entries
 from .._cache.store import Location, Store
 
 # Guesses that have not been asked for: the most there may be, their size as stored, and for how many idle seconds.
@@ -44,15 +44,20 @@ def _script() -> str:
     return f"{Path(main).name} {hashlib.sha256(Path(main).read_bytes()).hexdigest()[:16]}" if main else "no script"
 
 
+def _from_json(key: str) -> object:
+    fields = json.loads(key)
+    return fields | {"inputs": tuple(fields["inputs"])}
+
+
 class Preloader:
     def __init__(
-        self, compat: str, location: Store | Location | None, load: Callable[[Any, Request, bytes], Any]
+        self, entries: Entries, location: Store | Location | None, load: Callable[[Any, Request, bytes], Any]
     ) -> None:
-        self._peek = Peeker("jax", compat, location)
+        self._peek = entries.peek
         # Only the second thread prefetches from this, and it takes each request as that is deserialized.
         options: dict[str, Any] = {"serialize": bytes, "deserialize": self._preload, "executor": CallingThread()}
         name = "jax (programs to preload)"
-        self._requests = open_cache(name, compat, location, max_entries=_MOST_GUESSES, max_threads=1, **options)
+        self._requests = open_cache(name, entries.compat, location, max_entries=_MOST_GUESSES, max_threads=1, **options)
         self._load, self._size = load, 0
         self._lock = threading.Lock()
         self._guesses: dict[Request, Future[tuple[bytes, Any]]] = {}
@@ -100,7 +105,7 @@ class Preloader:
             if (
                 platform == self._backend.platform
                 and not self._ending.is_set()
-                and (data := self._peek(json.loads(key)))
+                and (data := self._peek(_from_json(key)))
             ):
                 self._size += len(data)
                 if self._size <= _MOST_BYTES:

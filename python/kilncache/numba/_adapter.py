@@ -7,6 +7,7 @@ import functools
 import importlib
 import itertools
 import os
+import pickle
 import secrets
 import sys
 import weakref
@@ -19,8 +20,9 @@ from .._adapters.libraries import host
 from .._cache.cache import Cache
 from .._cache.log import warn
 from .._cache.store import Location, Store
-from . import _entry, _extensions
-from ._history import inherited_modes, modes_in
+from .._keys.walker import digest
+from . import _entry, _extensions, _unasked
+from ._history import inherited_modes, modes_in, settings
 from ._key import Subject, history, key_of
 from ._reach import is_users
 
@@ -31,6 +33,9 @@ _SEAMS = {
     "numba.core.ccallback:CFunc.__init__": Seam(calls="_pyfunc _compiler"),
     "numba.np.ufunc.ufuncbuilder:UFuncDispatcher.compile": Seam("self sig locals targetoptions", "", "_compile_core"),
     "numba.np.ufunc.ufuncbuilder:UFuncDispatcher._compile_core": Seam(calls="cache load_overload save_overload"),
+    "numba.np.ufunc.wrappers:_GufuncWrapper._compile_wrapper": Seam(
+        "self wrapper_name", "", "is_parfors cache load_overload enable_object_caching"
+    ),
     "numba.core.caching:Cache._load_overload": Seam("self sig target_context", "", "_enabled _impl rebuild"),
     "numba.core.caching:Cache._save_overload": Seam("self sig data", "", "_enabled _impl check_cachable reduce"),
     "numba.core.caching:Cache._index_key": Seam(calls="_py_func magic_tuple"),
@@ -56,6 +61,8 @@ class _Compile(NamedTuple):
 _compiles: contextvars.ContextVar[tuple[_Compile, ...]] = contextvars.ContextVar("compiles", default=())
 # For each of Numba's caches, by signature: who is to store it.
 _claims: weakref.WeakKeyDictionary[Any, dict[Any, Claim]] = weakref.WeakKeyDictionary()
+# The code of the functions that have an entry.
+_stored: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def _numba() -> Any:
@@ -68,8 +75,12 @@ def _subject(function: Any, root: object, options: Mapping[str, Any], unkeyed: M
     return Subject(function, root, unusual, inherited, inherited | modes_in(options))
 
 
-def _compile(call: Call, subject: Subject, cache: Any, results: Mapping[Any, Any]) -> Any:
+def _compile(
+    call: Call, subject: Subject, attribute: str, options: Mapping[str, Any], results: Mapping[Any, Any]
+) -> Any:
+    """`attribute` is where the one that compiles keeps Numba's cache."""
     outer, known = _compiles.get(), len(results)
+    cache = _unasked.give_cache(call.arguments["self"], attribute, subject.function, options, is_nested=bool(outer))
     with _entries.claim() as claim, assigned(_compiles, (*outer, _Compile(subject, cache, claim))):
         compiled = call.proceed()
     if len(results) > known:
@@ -83,7 +94,7 @@ def _compile(call: Call, subject: Subject, cache: Any, results: Mapping[Any, Any
 
 def _compile_function(call: Call) -> Any:
     own = call.arguments["self"]
-    return _compile(call, _subject(own.py_func, own, own.targetoptions, {}), own._cache, own.overloads)
+    return _compile(call, _subject(own.py_func, own, own.targetoptions, {}), "_cache", own.targetoptions, own.overloads)
 
 
 def _compile_ufunc(call: Call) -> Any:
@@ -91,14 +102,33 @@ def _compile_ufunc(call: Call) -> Any:
     options = own.targetoptions | call.arguments["targetoptions"]
     unkeyed = options | {"locals": call.arguments["locals"]}
     subject = _subject(own.py_func, own.py_func, options | {"error_model": "numpy"}, unkeyed)
-    return _compile(call, subject, own.cache, own.overloads)
+    return _compile(call, subject, "cache", options, own.overloads)
 
 
 def _compile_callback(call: Call) -> Any:
     own = call.arguments["self"]
     compiler = own._compiler
     unkeyed = compiler.targetoptions | {"cfunc": (compiler.locals, compiler.pipeline_class)}
-    return _compile(call, _subject(own._pyfunc, own._pyfunc, compiler.targetoptions, unkeyed), own._cache, {})
+    return _compile(call, _subject(own._pyfunc, own._pyfunc, compiler.targetoptions, unkeyed), "_cache", {}, {})
+
+
+def _compile_wrapper(call: Call) -> Any:
+    """A gufunc's wrapper names its kernel by a symbol that only one compile has, so that symbol is its key."""
+    own, name = call.arguments["self"], call.arguments["wrapper_name"]
+    if own.is_parfors or own.cres.library not in _stored:
+        return call.proceed()
+    codegen = own.context.codegen()
+    key = {
+        "function": f"the wrapper of {own.py_func.__module__}.{own.py_func.__qualname__}",
+        "layout": f"{own.sin} -> {own.sout}",
+        "symbol": digest((name, codegen.magic_tuple())),
+        "settings": settings(),
+    }
+
+    def save(library: Any) -> bytes | None:
+        return None if library.has_dynamic_globals else pickle.dumps(library.serialize_using_object_code())
+
+    return _entries.get_or_build(key, lambda data: codegen.unserialize_library(pickle.loads(data)), call.proceed, save)
 
 
 def _is_replaced(cache: Any) -> bool:
@@ -112,30 +142,53 @@ def _load(call: Call) -> Any:
     if not _is_replaced(cache):
         return call.proceed()
     _claims.get(cache, {}).pop(sig, None)
-    # This leaves out a gufunc's wrapper, which names its kernel by a number that differs in each compile.
+    # A gufunc's wrapper is no function's compile.
     if not cache._enabled or not (compiles := _compiles.get()) or (own := compiles[-1]).cache is not cache:
         return None
+    name, found, problem = own.subject.function.__qualname__, None, "no key describes it"
     try:
-        if (found := key_of(own.subject, sig, context.codegen())) is None:
-            return None
+        found = key_of(own.subject, sig, context.codegen())
     except Exception as error:  # Following runs the user's code, which may raise anything.
         problem = f"{''.join(reversed(getattr(error, 'path', [])))} {error}".strip()
-        warn(f"{own.subject.function.__qualname__} is not cached: {problem}")
+        if not _unasked.is_given(cache):
+            warn(f"{name} is not cached: {problem}")
+    if found is None:
+        own.claim.pass_through(name, problem)
         return None
     key, code = found
     # Of two functions that call each other, a peer may hold the one and wait for the other.
     may_wait = not any(code.has(each.subject.function) for each in compiles[:-1])
     with _entries.claim(wait=False) as brief:
         _claims.setdefault(cache, {})[sig] = claim = own.claim if may_wait else brief
-        return claim.load(key, functools.partial(_entry.load, cache, context, own.subject.modes))
+        result = claim.load(key, functools.partial(_entry.load, cache, context, own.subject.modes))
+    if result is not None:
+        _stored.add(result.library)
+    return result
 
 
 def _save(call: Call) -> None:
     cache, sig, result = (call.arguments[name] for name in ("self", "sig", "data"))
     if not _is_replaced(cache):
         call.proceed()
-    elif (claim := _claims.get(cache, {}).pop(sig, None)) is not None and cache._impl.check_cachable(result):
-        claim.publish(lambda: _entry.save(cache, result))
+    elif (claim := _claims.get(cache, {}).pop(sig, None)) is not None:
+        # Numba's own check warns.
+        is_silent = _unasked.is_given(cache) and (
+            result.objectmode or result.lifted or result.library.has_dynamic_globals
+        )
+
+        def save() -> bytes | None:
+            try:
+                data = _entry.save(cache, result)
+            except Exception:
+                if _unasked.is_given(cache):
+                    return None
+                raise
+            if data is not None:
+                _stored.add(result.library)
+            return data
+
+        if not is_silent and cache._impl.check_cachable(result):
+            claim.publish(save)
 
 
 def _pickle(call: Call) -> Any:
@@ -162,12 +215,14 @@ def _install() -> None:
     replace(core.codegen.CPUCodeLibrary, "_finalize_final_module", _entry.require_symbols)
     replace(core.serialize.NumbaPickler, "reducer_override", _pickle)
     replace(core.dispatcher.Dispatcher, "compile", _compile_function)
+    replace(importlib.import_module("numba.np.ufunc.wrappers")._GufuncWrapper, "_compile_wrapper", _compile_wrapper)
+    _unasked.install(core)
     replace(core.ccallback.CFunc, "compile", _compile_callback)
     replace(sys.modules["numba.np.ufunc.ufuncbuilder"].UFuncDispatcher, "compile", _compile_ufunc)
 
 
 def enable(location: Store | Location | None = None) -> Cache[bytes]:
-    """Keeps the functions that have `cache=True` in a store, where processes compile each one once between them.
+    """Keeps Numba's compiled functions in a store, where processes compile each one once between them.
 
     Call it before anything is compiled. Another call changes the store.
     `location` is a `Store` or what `Store` takes, and by default the environment's stores. Returns the cache, or raises

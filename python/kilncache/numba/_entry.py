@@ -35,6 +35,8 @@ SEAMS = {
 }
 # In a pickle, these make a copy of a class. Compiled code holds pickles too.
 _COPIES_OF_CLASSES = (b"_make_skeleton_class", b"_make_skeleton_enum")
+# A number that an `intrinsic` has turned into a pointer.
+_ADDRESS = re.compile(r"inttoptr \(i64 \d{7,} ")
 # In a symbol, the number of the compile that made it.
 _NUMBER = re.compile(r"B\d+v(\d+)")
 
@@ -101,8 +103,8 @@ def is_pickled_by_name(value: Any) -> bool:
 
 
 def save(cache: Any, result: Any) -> bytes | None:
-    """None for a function whose recursive caller is still being compiled, or that has a class without a name."""
-    if _pointers(result.library._final_module):
+    """None for a function whose recursive caller is still being compiled, or that has an address or a nameless class."""
+    if _pointers(module := result.library._final_module) or _ADDRESS.search(str(module)):
         return None
     data: bytes = sys.modules["numba.core.serialize"].dumps(cache._impl.reduce(result))
     return None if any(each in data for each in _COPIES_OF_CLASSES) else data

@@ -38,7 +38,7 @@ def _move_here(call: Call) -> Any:
 def install(entries: Entries) -> None:
     def get(call: Call) -> Any:
         found, key = call.proceed(), _key(call)
-        return entries.cache.get(key) or entries.released(key) if found is None and key else found
+        return entries.peek(key) or entries.released(key) if found is None and key else found
 
     def put(call: Call) -> None:
         call.proceed()

@@ -68,9 +68,9 @@ def _has_collectives(module: Any) -> bool:
 
 
 def _guard(torchs_key: str, entry: bytes) -> bytes:
-    """A line for the host, if the entry depends on that, and then PyTorch's own guards."""
+    """The host, if the entry depends on that, and then PyTorch's own guards."""
     host = _host.description() if _host.is_needed_by(torchs_key, entry) else ""
-    return f"{host}\n{pickle.loads(entry).guards_expr or ''}".encode()
+    return f"{host}|{pickle.loads(entry).guards_expr or ''}".encode()
 
 
 def _label(module: Any) -> dict[str, object]:
@@ -83,6 +83,19 @@ def _label(module: Any) -> dict[str, object]:
         "function": re.sub(r"_at_\d+", "", code[0].co_name) if code else "",  # Without line numbers.
         "inputs": {name: f"{each.dtype}{list(each.shape)}" for name, each in tensors[:_MOST_INPUTS_SHOWN]},
     }
+
+
+def _settings() -> dict[str, object]:
+    """The plain settings that are on. PyTorch's key has them too, but only a field can name the one that has changed."""
+    torch = _torch()
+    settings = {
+        **torch._inductor.config.save_config_portable(ignore_private_configs=False),
+        **{f"functorch.{name}": value for name, value in torch._functorch.config.save_config_portable().items()},
+        "default_dtype": str(torch.get_default_dtype()),
+        "deterministic_algorithms": torch.are_deterministic_algorithms_enabled(),
+        "fp32_precision": torch.backends.cuda.matmul.fp32_precision,
+    }
+    return {name: value for name, value in settings.items() if type(value) in (bool, int, float, str) and value}
 
 
 class _Compile(NamedTuple):
@@ -133,17 +146,18 @@ class _Level:
             return (graph, content) if holds(graph.guards_expr) else None
 
         def fits(guard: bytes) -> bool:
-            host, _, torchs_guard = guard.decode().partition("\n")
+            host, _, torchs_guard = guard.decode().partition("|")
             return (not host or host == _host.description()) and holds(torchs_guard)
 
         # A hit of AOTAutograd's looks up Inductor's entry outside any compile.
         with self._entries.claim(wait=False) as brief:
             claim, label = self._current.get() or (brief, {})
             if is_single_use(torchs_key):
-                self._claims[torchs_key] = brief  # It has no key, and so stores nothing.
+                claim.pass_through(str(label.get("function", "")), "its code below Dynamo cannot be followed")
+                self._claims[torchs_key] = claim  # It has no key, and so stores nothing.
                 return None
             self._claims[torchs_key] = claim
-            key = label | {self._name: _host.without_threads(torchs_key)}
+            key = label | {self._name: _host.without_threads(torchs_key)} | ({"settings": _settings()} if label else {})
             if (found := claim.load(key, load, guard=fits)) is not None:
                 return found
             # Format 2 has no guards and no manifests: there a key's entries are numbered.

@@ -36,6 +36,7 @@ SEAMS = {
     "torch._inductor.cpu_vec_isa:pick_vec_isa": Seam(),
 } | _surroundings.SEAMS
 _DEFERRED = re.compile(r"kilncache-header:(\S+):\w+")
+_WORKS = b"works"
 
 
 def _inductor() -> Any:
@@ -131,9 +132,14 @@ def install(entries: Entries) -> None:
     def probe(call: Call) -> Any:
         flags = call.arguments["self"].build_arch_flags()
         key = {"probe": flags, "code": digest(call.arguments["code"]), "compiler": _compiler()}
-        # A failure may be this machine's alone, so each tries for itself to load the probe's library.
-        with assigned(is_probing, True):
-            return entries.get_or_build(key, lambda _: True, call.proceed, lambda works: b"works" if works else None)
+        with entries.claim() as claim, assigned(is_probing, True):
+            if (verdict := claim.load(key, bytes, released=[key])) == _WORKS:
+                return True
+            # A failure may be this machine's alone, so each tries for itself to load the probe's library.
+            if not (works := call.proceed()) and claim.ticket is not None:
+                claim.ticket.set_cost(0)
+            claim.publish(lambda: _WORKS if works else None if verdict else b"fails")
+            return works
 
     def build_if_probe(call: Call) -> Any:
         if not is_probing.get():

@@ -119,6 +119,8 @@ class Lookup : public Request {
     return finish(function(cache_.handle, key_.data, key_.size, &raw_, rest...));
   }
 
+  void make_uncacheable() { raw_.key_kind = KILN_KEY_UNCACHEABLE; }
+
   bool get(Ref& ref) { return probe(ref) || finish(run(kiln_cache_get, &ref)) == KILN_OK; }
 
  private:
@@ -161,6 +163,16 @@ nb::tuple acquire(Cache& cache, nb::handle key, const nb::tuple& settings, nb::h
     }
   }
   return nb::make_tuple(nb::none(), ref.given(giver_for));
+}
+
+// The ticket of a compile that no entry can stand for. The key only describes it.
+Ticket pass_through(Cache& cache, nb::handle key, const nb::tuple& settings) {
+  Lookup lookup(cache, key, settings);
+  lookup.make_uncacheable();
+  Ref ref;
+  Ticket ticket(nb::find(cache), nullptr);
+  lookup.finish(lookup.run(kiln_cache_acquire, &ref, &ticket.handle));
+  return ticket;
 }
 
 // The value if it is in memory, or else `job`, which is then under way.
@@ -364,6 +376,7 @@ void bind_cache(nb::module_& module) {
              new (self) Cache(options, hooks);
            })
       .def("get", get, any, nb::arg(), any)
+      .def("pass_through", pass_through)
       .def("probe", probe, nb::arg(), nb::arg(), giver_for)
       .def("acquire", acquire, any, nb::arg(), giver_for)
       .def("put", put, any, nb::arg(), any)

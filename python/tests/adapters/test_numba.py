@@ -39,3 +39,11 @@ def test_ufuncs_and_callbacks_load_on_another_machine(machine):
     first, second = (machine().run(f"{PROGRAM} ufuncs") for _ in range(2))
     assert first.result == second.result == ["result 3.0 5.0 6.0"]
     assert first.compiled and not second.compiled and not second.warnings
+
+
+def test_functions_without_cache_true_and_a_gufuncs_wrapper_load_and_the_rest_is_silent(machine):
+    first, second = (machine().run("numba_unasked.py") for _ in range(2))
+    assert first.result == second.result == ["result 7 [3.0] 5 [1] True"]
+    assert first.compiled.count("compiled wrapper") == 1 and len(first.compiled) > len(second.compiled)
+    assert sorted(second.compiled) == [f"compiled {name}" for name in ("inspected", "native", "peek", "untyped")]
+    assert first.log == second.log == ""

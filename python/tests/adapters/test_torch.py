@@ -33,7 +33,8 @@ def test_a_loaded_kernel_is_tuned_where_its_writers_folders_are_gone(machine, tm
 
 
 def test_a_probe_is_built_once_even_if_it_does_not_load(machine):
-    runs = [machine().run(f"{PROGRAM} probes") for _ in range(2)]
+    runs = [machine().run(f"{PROGRAM} probes", KILN_LOG="explain") for _ in range(2)]
+    assert ["miss" in each.log for each in runs] == [True, False]
     assert [(len(each.compiled), each.result) for each in runs] == [(count, ["result True False"]) for count in (2, 0)]
 
 
@@ -63,6 +64,14 @@ def test_other_vector_instructions_miss_and_torchrun_hits(machine, tmp_path):
         meeting = f"--master-addr 127.0.0.1 --master-port {probe.getsockname()[1]}"
     launched = host.run(f"launch.py --nproc-per-node 2 {meeting} {host.programs / PROGRAM} small")
     assert (launched.compiled, len(launched.result)) == ([], 2) and "OMP_NUM_THREADS" in launched.log
+
+
+@wide
+def test_a_miss_names_the_setting_and_a_warm_start_needs_no_compile(machine):
+    machine(**QUICK).run(f"{PROGRAM} small training")
+    assert machine(**QUICK).run(f"{PROGRAM} small training", KILN_NO_COMPILE=1).compiled == []
+    changed = machine(**QUICK).start(f"{PROGRAM} small", KILN_NO_COMPILE=1, TORCHINDUCTOR_SHAPE_PADDING=0).finish(1)
+    assert "settings.shape_padding: true -> (absent)" in changed.log
 
 
 @wide

@@ -196,7 +196,7 @@ def test_a_program_runs_its_own_host_callbacks_and_is_claimed_and_stored_only_if
     cache = kilncache.jax.enable(tmp_path)
     assert (call_back(2), call_back(5)) == ([6, 4], [30, 25])
     stats = cache.stats()
-    assert (stats.misses, stats.store_writes, stats.hits) == ((1, 1, 1) if STORES_CALLBACKS else (0, 0, 0))
+    assert (stats.misses, stats.store_writes, stats.hits) == ((1, 1, 1) if STORES_CALLBACKS else (2, 0, 0))
 
 
 def test_a_new_parameter_of_a_function_that_is_only_wrapped_reaches_it(tmp_path, monkeypatch):
@@ -280,12 +280,13 @@ def test_a_miss_names_the_function_and_what_changed(tmp_path):
 
     kilncache.jax.enable(tmp_path)
     jax.jit(double)(np.ones((8, 4), np.float32))
+    jax.jit(jnp.negative)(np.ones((16, 4), np.float32))
     events = []
     kilncache.jax.enable(tmp_path).on_event(events.append)
     jax.jit(double)(np.ones((16, 4), np.float32))
     (event,) = events
     assert '{function: "jit_double"' in event.message
-    assert event.detail.startswith('inputs.0: "tensor<8x4xf32>" -> "tensor<16x4xf32>"; parts.computation: ')
+    assert event.detail == "inputs[0]: f32[8,4] -> f32[16,4]; parts.computation: changed"
 
 
 @pytest.mark.parametrize("platform", ["cpu", "tpu"])
@@ -293,22 +294,18 @@ def test_a_miss_names_the_function_and_what_changed(tmp_path):
 def test_an_entry_under_the_key_of_a_release_is_found_unless_it_is_for_the_cpu(
     tmp_path, monkeypatch, release, platform
 ):
-    key_of, look, open_entries = _adapter.Compilation.key_of, _adapter.Compilation.load_or_claim, _adapter.Entries.open
-
-    def released_key(self, key):
-        by_parts = key_of(self, key)
-        by_parts["parts"] = {name: part for name, part in by_parts["parts"].items() if name not in ("cores", "host")}
-        return by_parts
+    look, open_entries = _adapter.Compilation.load_or_claim, _adapter.Entries.open
 
     def open_released(self, name, _, location, **__):
         return open_entries(self, name, f"jax {jax.__version__} {kilncache.compat_cpu()}", location)
 
     def look_as_released(self, key, load, released):
-        return look(self, released[-1] if release == "0.1.0" and released else key, load, [])
+        parts = {name: part for name, part in key["parts"].items() if name not in ("cores", "host")}
+        by_parts = {"function": key["function"], "inputs": {"0": "tensor<f32>"}, "parts": parts}
+        return look(self, released[-1] if release == "0.1.0" and released else by_parts, load, [])
 
     monkeypatch.setattr(_adapter, "_platform", lambda _: platform)
     with monkeypatch.context() as patch:
-        patch.setattr(_adapter.Compilation, "key_of", released_key)
         patch.setattr(_adapter.Entries, "open", open_released)
         patch.setattr(_adapter.Compilation, "load_or_claim", look_as_released)
         kilncache.jax.enable(tmp_path)

@@ -122,23 +122,36 @@ impl Layout {
         })
     }
 
-    /// The entries of a shard. With `sweep`, removes the temporary files of writers that died long ago.
-    pub fn scan(&self, shard: u8, sweep: bool) -> io::Result<Vec<Listed>> {
+    pub fn hint(&self, name: Id) -> PathBuf {
+        self.shard(name.shard()).join(format!("{name}.hint"))
+    }
+
+    pub fn read_hint(&self, name: Id) -> io::Result<Option<Id>> {
+        let (file, mut hint) = (if_present(files::open_to_read(&self.hint(name)))?, Vec::new());
+        file.map_or(Ok(()), |file| files::read_up_to(&file, &mut hint, 64))?;
+        Ok(Id::from_hint(&hint))
+    }
+
+    /// The entries of a shard, or those with one `Id::key`. With `sweep`, removes the temporary files of writers that
+    /// died long ago, and the hints whose entries are gone.
+    pub fn scan(&self, shard: u8, key: Option<u128>, sweep: bool) -> io::Result<Vec<Listed>> {
         let mut entries = Vec::new();
         for file in if_present(fs::read_dir(self.shard(shard)))?.into_iter().flatten() {
             let file = file?;
             let name = file.file_name();
             let Some((stem, extension)) = name.to_str().and_then(|name| name.split_once('.')) else { continue };
-            let Some(id) = Id::parse(stem).filter(|id| id.shard() == shard) else { continue };
+            let is_wanted = |id: &Id| id.shard() == shard && key.is_none_or(|key| key == id.key);
+            let Some(id) = Id::parse(stem).filter(is_wanted) else { continue };
             let Some(found) = file.metadata().ok().filter(|found| !found.is_dir()) else { continue };
             let used = found.modified().ok();
             if extension == "kiln" {
                 entries.push(Listed { id, size: found.len(), used });
-            } else if sweep
-                && extension.strip_suffix(".tmp").is_some_and(|random| is_hex(random, 16))
-                && used.is_some_and(|used| used < SystemTime::now() - ABANDONED_AFTER)
-            {
-                _ = fs::remove_file(file.path());
+            } else if sweep && used.is_some_and(|used| used < SystemTime::now() - ABANDONED_AFTER) {
+                let is_temporary = extension.strip_suffix(".tmp").is_some_and(|random| is_hex(random, 16));
+                let is_stale = || self.read_hint(id).is_ok_and(|entry| entry.is_none_or(|it| !self.entry(it).exists()));
+                if is_temporary || extension == "hint" && is_stale() {
+                    _ = fs::remove_file(file.path());
+                }
             }
         }
         Ok(entries)

@@ -215,9 +215,7 @@ impl Backend for Directory {
     fn list(&self, key: Option<u128>, visit: Visit<'_>, _: Deadline<'_>) -> io::Result<()> {
         let only = key.map(|key| Id { key, scope: 0 }.shard());
         for shard in only.unwrap_or(0)..=only.unwrap_or(u8::MAX) {
-            let mut page = self.layout.scan(shard, self.is_writable)?;
-            page.retain(|entry| key.is_none_or(|key| key == entry.id.key));
-            if visit(page).is_break() {
+            if visit(self.layout.scan(shard, key, self.is_writable)?).is_break() {
                 break;
             }
         }
@@ -226,6 +224,16 @@ impl Backend for Directory {
 
     fn lease(&self, id: Id) -> io::Result<Option<Box<dyn Lease>>> {
         self.claims.lease(&self.layout, id).map(Some)
+    }
+
+    fn put_hint(&self, name: Id, entry: Id, _: Deadline<'_>) -> io::Result<()> {
+        let temporary = self.layout.temporary(name);
+        self.write_file(&temporary, entry.to_string().as_bytes())?;
+        fs::rename(&temporary, self.layout.hint(name)).inspect_err(|_| _ = fs::remove_file(temporary))
+    }
+
+    fn get_hint(&self, name: Id, _: Deadline<'_>) -> io::Result<Option<Id>> {
+        self.layout.read_hint(name)
     }
 
     fn is_remote(&self) -> bool {

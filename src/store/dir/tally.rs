@@ -120,7 +120,7 @@ impl<'a> Tally<'a> {
 
     /// Scans a shard, and returns its entries.
     pub fn recount(&mut self, shard: u8) -> io::Result<Vec<Listed>> {
-        let entries = self.layout.scan(shard, true)?;
+        let entries = self.layout.scan(shard, None, true)?;
         self.change(shard, |_| {
             entries.iter().fold(Amount::default(), |sum, entry| sum.plus(Amount::of_entry(entry.size)))
         });

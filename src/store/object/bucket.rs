@@ -13,7 +13,7 @@ use super::request::{Condition, Reply, Request, Server};
 use super::{listing, parts};
 use crate::deadline::Deadline;
 use crate::store::backend::{Backend, Lease, Opened, Visit};
-use crate::store::net::{Policy, Timer, http, pool};
+use crate::store::net::{Access, Policy, Timer, http, pool};
 use crate::store::{Id, format};
 
 /// The most that one PUT takes, where parts are refused.
@@ -56,6 +56,10 @@ impl Bucket {
             Service::Bazel => format!("{}ac/{:032x}{:032x}", self.prefix, id.key, id.scope),
             _ => format!("{}{}", self.prefix, id.path()),
         }
+    }
+
+    fn hint(&self, name: Id) -> Option<String> {
+        (self.client.dialect.service() != Service::Bazel).then(|| format!("{}hints/{name}", self.prefix))
     }
 
     fn start(&self, id: Id, size: usize, deadline: Deadline<'_>) -> io::Result<Option<Reply>> {
@@ -105,6 +109,19 @@ impl Backend for Bucket {
         let lease =
             || Box::new(ObjectLease::new(self.client.clone(), object, term, Arc::clone(&self.lacks_leases))) as _;
         Ok((!self.lacks_leases.load(Relaxed)).then(lease))
+    }
+
+    fn put_hint(&self, name: Id, entry: Id, deadline: Deadline<'_>) -> io::Result<()> {
+        let (Some(object), body) = (self.hint(name), entry.to_string()) else { return Ok(()) };
+        let put =
+            Request { access: Access::Upkeep, body: body.as_bytes(), is_race: true, ..Request::new("PUT", &object) };
+        self.client.send(&put, deadline).map(drop)
+    }
+
+    fn get_hint(&self, name: Id, deadline: Deadline<'_>) -> io::Result<Option<Id>> {
+        let Some(object) = self.hint(name) else { return Ok(None) };
+        let reply = self.client.send(&Request { limit: 64, ..Request::new("GET", &object) }, deadline)?;
+        Ok(reply.done().and_then(|reply| Id::from_hint(&reply.body)))
     }
 
     fn find_credentials(&self, deadline: Deadline<'_>) -> Option<io::Result<()>> {

@@ -193,6 +193,17 @@ impl Backend for Redis {
         self.client.run(Access::Write, &key, &commit, deadline)
     }
 
+    fn put_hint(&self, name: Id, entry: Id, deadline: Deadline<'_>) -> io::Result<()> {
+        let key = format!("{}.hint", self.key(name));
+        let mut write = script(WRITE, &[&key]);
+        write.arg("").arg(entry.to_string()).arg(1).arg(self.expire_ms);
+        self.client.run(Access::Upkeep, &key, &write, deadline)
+    }
+
+    fn get_hint(&self, name: Id, deadline: Deadline<'_>) -> io::Result<Option<Id>> {
+        Ok(self.field(&format!("{}.hint", self.key(name)), 0, deadline)?.as_deref().and_then(Id::from_hint))
+    }
+
     fn remove(&self, id: Id, deadline: Deadline<'_>) -> io::Result<bool> {
         let key = self.key(id);
         self.client.run(Access::Upkeep, &key, &Cmd::del(&key), deadline)

@@ -210,7 +210,7 @@ typedef struct kiln_ticket kiln_ticket;
 // in another process, and is never reused.
 typedef struct kiln_trie kiln_trie;
 
-// The outcome of a call: one of the `KILN_` codes from `KILN_OK` to `KILN_INTERNAL`.
+// The outcome of a call: one of the `KILN_` codes from `KILN_OK` to `KILN_WOULD_COMPILE`.
 typedef int32_t kiln_status;
 
 // How a cache treats the host's values. It is copied by `kiln_cache_new`, and every callback is optional.
@@ -595,6 +595,9 @@ typedef struct kiln_host_key {
 
 // A bug in the library was caught.
 #define KILN_INTERNAL 9
+
+// No store has the key, and the variable `KILN_NO_COMPILE` forbids building it.
+#define KILN_WOULD_COMPILE 10
 
 #ifdef __cplusplus
 extern "C" {
