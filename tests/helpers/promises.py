@@ -59,6 +59,7 @@ class Promises:
         assert (done.compiled, done.result) == (alone.compiled, alone.result)
         assert ["runs on its own cache" in line for line in done.warnings] == [True]
         assert not list(host.home.rglob("*.kiln"))
+        assert "cannot guard" in host.start(self.small, FAULT="drift", KILN_NO_COMPILE=1).finish(1).log
 
     def test_with_stores_that_are_full_silent_and_gone_the_results_are_the_same(self, new, alone):
         with socket.create_server(("127.0.0.1", 0)) as silent, socket.socket() as gone:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import os
 import types
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 from .._cache.cache import Cache
 from .._cache.log import warn
 from .._cache.store import Location, Store
+from .._native import WouldCompileError
 
 
 class UnsupportedError(RuntimeError):
@@ -22,6 +24,8 @@ def or_warn(name: str, install: Callable[[], object]) -> None:
     try:
         install()
     except Exception as error:
+        if os.environ.get("KILN_NO_COMPILE", "").strip(" \t\r\n\"'").lower() not in ("", "0", "off", "false", "no"):
+            raise WouldCompileError(f"KILN_NO_COMPILE cannot guard {name}: {error}") from error
         warn(f"{name} runs on its own cache: {error}")
 
 

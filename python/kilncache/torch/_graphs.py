@@ -7,6 +7,7 @@ import contextvars
 import functools
 import importlib
 import itertools
+import os
 import pickle
 import re
 from collections.abc import Callable, Iterator
@@ -23,6 +24,8 @@ SEAMS = {
         "cls key local remote_cache evaluate_guards hints", calls="iterate_over_candidates"
     ),
     "torch._inductor.codecache:FxGraphCache._write_to_local_cache": Seam("key content", ""),
+    "torch._inductor.codecache:FxGraphCache._get_tmp_dir": Seam(may_take="cls"),
+    "torch._functorch._aot_autograd.autograd_cache:AOTAutogradCache._get_tmp_dir": Seam(may_take="cls"),
     "torch._inductor.codecache:FxGraphCache._save_graph": Seam(calls="_write_to_local_cache"),
     "torch._inductor.compile_fx:compile_fx_inner": Seam(calls="_compile_fx_inner"),
     "torch._inductor.compile_fx:_compile_fx_inner": Seam("gm"),
@@ -128,10 +131,14 @@ class _Level:
         def holds(guard: str | None) -> bool:
             return not guard or bool(arguments["evaluate_guards"](guard, arguments["hints"]))
 
-        def candidates(*args: Any, **kwargs: Any) -> Iterator[tuple[Any, bytes, bool]]:
+        def candidates(local: bool, remote_cache: Any, key: str) -> Iterator[tuple[Any, bytes, bool]]:
             if _ranks_talk():  # A rank that hit would leave the others waiting for its word.
                 return
-            yield from torchs_class.iterate_over_candidates(*args, **kwargs)
+            yield from torchs_class.iterate_over_candidates(local, remote_cache, key)
+            # What PyTorch has cached by itself, as in the artifacts of `load_cache_artifacts`.
+            has_own = remote_cache is not None or os.path.isdir(torchs_class._get_tmp_dir())
+            if has_own and (own := _host.own_key(key)) != key:
+                yield from torchs_class.iterate_over_candidates(local, remote_cache, own)
             if arguments["local"] and (found := self._load(arguments["key"], holds)) is not None:
                 yield *found, True
 

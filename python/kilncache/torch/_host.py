@@ -8,6 +8,7 @@ PyTorch's own caches keep and ours leaves out.
 from __future__ import annotations
 
 import contextvars
+import functools
 import importlib
 import os
 import re
@@ -34,7 +35,7 @@ _ENDING = re.compile(r"-\d+threads")
 _wants_threads: contextvars.ContextVar[list[bool] | None] = contextvars.ContextVar("wants_threads", default=None)
 # The keys of Inductor's graphs with host code. AOTAutograd's entry only names them.
 _bound: set[bytes] = set()
-# Makes the last key of this thread as PyTorch alone would, which is what release 0.1.1 stored.
+# Makes the last key of this thread as PyTorch alone would.
 _last: contextvars.ContextVar[tuple[str, Callable[[], str]] | None] = contextvars.ContextVar("last", default=None)
 
 
@@ -68,14 +69,17 @@ def without_threads(torchs_key: str) -> str:
     return _ENDING.sub("", torchs_key)
 
 
+def own_key(torchs_key: str) -> str:
+    """The key as PyTorch makes it without this module."""
+    made, make_own = _last.get() or ("", str)
+    return make_own() + torchs_key.removeprefix(made) if made and torchs_key.startswith(made) else torchs_key
+
+
 def released_fields(name: str, torchs_key: str) -> dict[str, object]:
     """How release 0.1.1 named the graph and the host."""
-    made, make_own = _last.get() or ("", str)
-    if made and torchs_key.startswith(made):
-        torchs_key = make_own() + torchs_key.removeprefix(made)
     threads = importlib.import_module("torch").get_num_threads()
     machine = {"vector_instructions": _vector_instructions(), "threads": threads, "cores": os.cpu_count()}
-    return {name: torchs_key, "machine": machine}
+    return {name: own_key(torchs_key), "machine": machine}
 
 
 def _make_key(call: Call) -> Any:
@@ -84,7 +88,7 @@ def _make_key(call: Call) -> Any:
         key, lines = call.proceed()
     if any(wants):
         key = f"{key}-{_inductor().utils.parallel_num_threads()}threads"
-        _last.set((key, lambda: str(call.proceed()[0])))
+        _last.set((key, functools.cache(lambda: str(call.proceed()[0]))))
     return key, lines
 
 

@@ -47,16 +47,14 @@ def test_a_warm_run_gives_what_a_run_without_a_cache_gives(torch, tmp_path, name
     torch.check(tmp_path, files, edits, seed=len(name), is_stored=is_stored)
 
 
-def test_a_graph_without_foreign_code_has_torchs_own_keys(torch, tmp_path):
+def test_a_graph_without_foreign_code_is_found_under_torchs_own_keys(torch, tmp_path):
     files = files_of("""
 copying("demo::unused").register_autograd(lambda ctx, grad: grad)
 show(lambda x: torch.utils.checkpoint.checkpoint(lambda y: mix(y, 2), x, use_reentrant=False))
 show(lambda x: torch.nn.functional.linear(x, torch.ops.aten.mm(x, x)))
-_, saved = torch.compiler.save_cache_artifacts()
-print(*saved.inductor_artifacts, *saved.aot_autograd_artifacts, sep="\\n")
 """)
-    plain, adapted = torch.run(tmp_path / "plain", files), torch.run(tmp_path / "adapted", files, tmp_path / "store")
-    assert adapted.result == plain.result and len(plain.result) == 2 + 4
+    plain, adapted = torch.run(tmp_path / "home", files), torch.run(tmp_path / "home", files, tmp_path / "store")
+    assert (len(plain.compiled), adapted.compiled, adapted.result) == (4, [], plain.result)
 
 
 @wide
