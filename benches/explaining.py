@@ -36,6 +36,5 @@ with tempfile.TemporaryDirectory() as folder:
         rounds = [[seconds_to_explain(f"{folder}/{size}", *case) for size in SIZES] for _ in range(ROUNDS)]
         small, large = (statistics.median(times) * 1e3 for times in zip(*rounds, strict=True))
         ratio = statistics.median(many / few for few, many in rounds)
-        print(
-            f"{name:<28}{small:>10.2f}{large:>10.2f}{ratio:>8.2f}  at most {TARGET}: {'met' if ratio <= TARGET else 'MISSED'}"
-        )
+        verdict = "met" if ratio <= TARGET else "MISSED"
+        print(f"{name:<28}{small:>10.2f}{large:>10.2f}{ratio:>8.2f}  at most {TARGET}: {verdict}")

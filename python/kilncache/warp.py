@@ -137,10 +137,11 @@ def _build(call: Call) -> None:
     folders = [Path(each).resolve() for each in (folder_of("warp") / "native", *arguments["extra_include_dirs"])]
     places = [*map(os.fsencode, folders)]
 
-    def load(binary: bytes) -> int:
+    def load(binary: bytes) -> bool:
         if not binary.startswith(_BINARY_STARTS):
             raise ValueError("it is neither an object file nor PTX")
-        return output.write_bytes(binary)
+        output.write_bytes(binary)
+        return True
 
     def save() -> bytes | None:
         if _key(call, source, folders) != key:  # A header has changed meanwhile.
@@ -190,7 +191,7 @@ def _build_lto(call: Call) -> Any:
     """A routine of MathDx, such as a tile's matrix product. Its symbol spells all of its parameters."""
     readers = {".lto": lambda path: Path(path).read_bytes(), **(call.arguments["extra_files"] or {})}
 
-    def compile_once(paths: dict[str, str]) -> tuple[bool, dict[str, Any]]:
+    def compile_once(paths: dict[str, str]) -> Any:
         def load(data: bytes) -> tuple[bool, dict[str, Any]]:
             folder = _unpack(data)
             for ending, path in paths.items():

@@ -66,7 +66,7 @@ class Runner:
         execute(source, sample.flags)
 
     def follow(self, samples: list[Sample]) -> int:
-        """Runs a page's `sh run` blocks in one folder, and returns how many there were. Exported variables carry over."""
+        """Runs a page's `sh run` blocks in one folder, with what they export. Returns how many there were."""
         folder, printed, count = Path(tempfile.mkdtemp(dir=self.scratch)), "", 0
         path = os.pathsep.join([f"{self.prefix}/bin", os.path.dirname(sys.executable), os.environ["PATH"]])
         (folder / "variables").write_text(f"export PATH={shlex.quote(path)} KILN_STORE={shlex.quote(str(folder))}/own")

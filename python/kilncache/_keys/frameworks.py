@@ -62,7 +62,7 @@ def array_content(array: Any) -> object:
 
 def device_parts(value: Any) -> object:
     """One of JAX's devices, which pickle refuses. Its class is native, and has moved between modules."""
-    if (jax := sys.modules.get("jax")) is None or not isinstance(value, getattr(jax, "Device", ())):
+    if not issubclass(type(value), getattr(sys.modules.get("jax"), "Device", ())):
         return None
     return value.platform, value.device_kind, value.id, value.process_index, value.client.platform_version
 

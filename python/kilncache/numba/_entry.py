@@ -103,7 +103,7 @@ def is_pickled_by_name(value: Any) -> bool:
 
 
 def save(cache: Any, result: Any) -> bytes | None:
-    """None for a function whose recursive caller is still being compiled, or that has an address or a nameless class."""
+    """None while a recursive caller is still being compiled, and for code with an address or a nameless class."""
     if _pointers(module := result.library._final_module) or _ADDRESS.search(str(module)):
         return None
     data: bytes = sys.modules["numba.core.serialize"].dumps(cache._impl.reduce(result))

@@ -89,7 +89,7 @@ def _label(module: Any) -> dict[str, object]:
 
 
 def _settings() -> dict[str, object]:
-    """The plain settings that are on. PyTorch's key has them too, but only a field can name the one that has changed."""
+    """The plain settings that are on. PyTorch's key has them too, but only a field can name one that has changed."""
     torch = _torch()
     settings = {
         **torch._inductor.config.save_config_portable(ignore_private_configs=False),

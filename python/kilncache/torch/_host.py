@@ -1,8 +1,8 @@
 """Ties a graph's entry to the host's CPU and threads only if its generated code depends on them.
 
-That is known only afterwards, so it is part of the entry's guard. PyTorch's own key has the number of threads as soon as
-a graph touches a tensor on the CPU, such as attention's random seed. Here that number becomes the key's ending, which
-PyTorch's own caches keep and ours leaves out.
+That is known only afterwards, so it is part of the entry's guard. PyTorch's own key has the number of threads as soon
+as a graph touches a tensor on the CPU, such as attention's random seed. Here that number becomes the key's ending,
+which PyTorch's own caches keep and ours leaves out.
 """
 
 from __future__ import annotations

@@ -142,7 +142,7 @@ class Recipe:
         return [[*map(word_for, ["", *step], step)] for step in (line, *command.plan)]
 
     def _follow(self, command: Command) -> Reads:
-        folders = filter(None, (command.toolchain(), *self._libraries))
+        folders = [str(each) for each in (command.toolchain(), *self._libraries) if each]
         libraries = tuple(os.path.join(os.path.realpath(folder), "") for folder in folders)
 
         def is_library(path: str) -> bool:
