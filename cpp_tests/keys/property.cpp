@@ -140,7 +140,7 @@ TEST(keys_share_an_entry_exactly_when_their_canonical_bytes_are_equal_whoever_bu
 TEST(that_holds_for_packed_keys_too_in_any_order_of_their_fields) {
   kiln::Cache<std::string> cache({"", "", KILN_UNLIMITED});
   std::map<std::string, int> seen;
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
   std::vector<const char*> names = {"a", "b", "c"};
   int packed = 0;
   for (int round = 0; round < 20'000; ++round) {

@@ -55,7 +55,7 @@ def test_a_fault_in_the_crate_is_named(tmp_path, file, line, message):
         ("jax/__init__.py", "from .. import Cache", "jax imports the top folder, which is above it"),
         ("_native.pyi", "from ._cache.store import Store", "_native imports _cache.store, which is above it"),
         ("_cache/store.py", "if TYPE_CHECKING: from .cache import Cache", "the imports in _cache form a cycle"),
-        ("torch/_forward/__init__.py", "from . import enable", "the imports in torch form a cycle"),
+        ("torch/_forward/__init__.py", "from .. import enable", "the imports in torch form a cycle"),
         ("_helpers.py", "", "_helpers is in no layer"),
     ],
 )

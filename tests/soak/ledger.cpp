@@ -93,8 +93,15 @@ std::uint64_t alive() {
 }
 
 const kiln_value_type& value_type() {
-  static constexpr kiln_value_type kType{sizeof kType, nullptr,     destroy, weigh,
-                                         serialize,    deserialize, nullptr, nullptr};
+  static const kiln_value_type kType = [] {
+    kiln_value_type type{};
+    type.struct_size = sizeof type;
+    type.destroy = destroy;
+    type.weigh = weigh;
+    type.serialize = serialize;
+    type.deserialize = deserialize;
+    return type;
+  }();
   return kType;
 }
 
