@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::sys::clock;
 
 /// Well within the 100 ms in which a cancelled call is promised to return.
 pub const CANCEL_POLL: Duration = Duration::from_millis(20);
@@ -38,12 +39,12 @@ impl Deadline<'_> {
 
     /// This deadline, or `timeout` from now if that is sooner.
     pub fn within(self, timeout: Option<Duration>) -> Self {
-        let at = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let at = timeout.and_then(|timeout| clock::now().checked_add(timeout));
         Self { at: at.into_iter().chain(self.at).min(), ..self }
     }
 
     pub fn time_left(self) -> Option<Duration> {
-        self.at.map(|at| at.saturating_duration_since(Instant::now()))
+        self.at.map(|at| at.saturating_duration_since(clock::now()))
     }
 
     /// Whether [`Self::next_sleep`] runs host code.
@@ -72,9 +73,9 @@ impl Deadline<'_> {
     }
 
     pub fn sleep(self, duration: Duration) -> Result<()> {
-        let started = Instant::now();
-        while let Some(rest) = duration.checked_sub(started.elapsed()) {
-            std::thread::sleep(self.next_sleep()?.map_or(rest, |sleep| sleep.min(rest)));
+        let started = clock::now();
+        while let Some(rest) = duration.checked_sub(clock::since(started)) {
+            clock::sleep(self.next_sleep()?.map_or(rest, |sleep| sleep.min(rest)));
         }
         Ok(())
     }

@@ -16,6 +16,8 @@ mod record;
 mod report;
 mod resolve;
 mod shared;
+#[cfg(all(test, feature = "s3"))]
+mod simulation;
 mod stats;
 mod turn;
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::cycles::{Builder, Edge, ThreadId};
 use super::stage::Stage;
@@ -10,8 +10,8 @@ use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::intent::Intent;
 use crate::key::{Hashed, OwnedKey};
-use crate::sys::fork;
 use crate::sys::sync::{Event, Mutex};
+use crate::sys::{clock, fork};
 
 enum Phase<T> {
     Led,
@@ -106,8 +106,8 @@ impl<T: Clone> Flight<T> {
     /// As the leader: sleeps while another process builds. False if there is a reason to stop waiting for it.
     pub fn wait_for_peer(&self, duration: Duration, deadline: Deadline<'_>) -> Result<bool> {
         self.set_stage(Stage::AwaitingPeer);
-        let started = Instant::now();
-        while let Some(rest) = duration.checked_sub(started.elapsed()) {
+        let started = clock::now();
+        while let Some(rest) = duration.checked_sub(clock::since(started)) {
             let (sleep, seen) = (deadline.next_sleep()?, self.changed.count());
             let state = self.state.lock();
             if state.must_not_wait_for_peers || !matches!(state.phase, Phase::Led) || self.is_inherited() {

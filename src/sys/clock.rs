@@ -1,19 +1,23 @@
-//! The time by which waiters pace themselves. A simulation moves it on for its own thread.
+//! The time by which waits end and waiters pace themselves. In a simulation it is the schedule's.
 
-use std::time::Instant;
-
-#[cfg(test)]
-thread_local!(pub static SIMULATED: std::cell::Cell<Option<Instant>> = const { std::cell::Cell::new(None) });
+use std::time::{Duration, Instant};
 
 pub fn now() -> Instant {
     #[cfg(test)]
-    if let Some(simulated) = SIMULATED.get() {
+    if let Some(simulated) = super::schedule::SIMULATED.get() {
         return simulated;
     }
     Instant::now()
 }
 
-#[cfg(feature = "s3")]
-pub fn since(earlier: Instant) -> std::time::Duration {
+pub fn since(earlier: Instant) -> Duration {
     now().saturating_duration_since(earlier)
+}
+
+pub fn sleep(duration: Duration) {
+    #[cfg(test)]
+    if let Some(schedule) = super::schedule::Schedule::current() {
+        return schedule.wait(None, Some(duration));
+    }
+    std::thread::sleep(duration);
 }

@@ -12,6 +12,9 @@ pub mod fork;
 pub mod locks;
 pub mod pages;
 pub mod process;
+#[cfg(test)]
+#[cfg_attr(not(feature = "s3"), allow(dead_code))]
+pub mod schedule;
 #[cfg(feature = "remote")]
 pub mod socket;
 #[cfg(not(loom))]

@@ -40,11 +40,19 @@ pub fn host_name() -> String {
 }
 
 pub fn unix_time_ns() -> u64 {
+    #[cfg(test)]
+    if let Some(schedule) = super::schedule::Schedule::current() {
+        return schedule.unix_time_ns();
+    }
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as u64)
 }
 
 /// From the kernel each time: a generator's state would be the same in the children of a `fork`.
 pub fn random() -> u64 {
+    #[cfg(test)]
+    if let Some(schedule) = super::schedule::Schedule::current() {
+        return schedule.random();
+    }
     let mut number = unix_time_ns() ^ u64::from(std::process::id()).rotate_right(22);
     os::process::randomize(&mut number);
     number

@@ -27,11 +27,19 @@ impl Event {
 
     /// May return early.
     pub fn wait(&self, seen: u32, timeout: Option<Duration>) {
+        #[cfg(test)]
+        if let Some(schedule) = super::schedule::Schedule::current() {
+            return (self.count() == seen).then(|| schedule.wait(Some(self.0.as_ptr().addr()), timeout)).unwrap_or(());
+        }
         futex::wait(&self.0, seen, timeout);
     }
 
     pub fn notify_all(&self) {
         self.0.fetch_add(1, Release);
+        #[cfg(test)]
+        if let Some(schedule) = super::schedule::Schedule::current() {
+            return schedule.notify(self.0.as_ptr().addr());
+        }
         futex::wake_all(&self.0);
     }
 }

@@ -7,8 +7,8 @@
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crate::key::{Hashed, OwnedKey};
 use crate::sys::fork;
@@ -28,6 +28,8 @@ impl Keyed for OwnedKey {
 struct Write {
     /// `None` for the removal of every key.
     subject: Option<Box<dyn Keyed>>,
+    /// Later writes have higher ones.
+    number: u64,
     generation: u32,
     is_cancelled: AtomicBool,
 }
@@ -42,11 +44,11 @@ impl Write {
     }
 }
 
-/// The hash of a write's key, and the write's address.
-type Place = (Option<u32>, usize);
+/// The hash of a write's key, and the write's number.
+type Place = (Option<u32>, u64);
 
-fn place_of(write: &Arc<Write>) -> Place {
-    (write.key().map(|key| key.hash), Arc::as_ptr(write).addr())
+fn place_of(write: &Write) -> Place {
+    (write.key().map(|key| key.hash), write.number)
 }
 
 /// A [`PendingWrite`] holds each, so no method drops a value.
@@ -64,14 +66,17 @@ impl PendingWrites {
     }
 
     fn add(&self, subject: Option<Box<dyn Keyed>>, is_cancelled: bool) -> PendingWrite {
-        let write = Arc::new(Write { subject, generation: fork::generation(), is_cancelled: is_cancelled.into() });
+        static BEGUN: AtomicU64 = AtomicU64::new(0);
+        let number = BEGUN.fetch_add(1, SeqCst);
+        let write =
+            Arc::new(Write { subject, number, generation: fork::generation(), is_cancelled: is_cancelled.into() });
         self.0.lock().insert(place_of(&write), Arc::clone(&write));
         PendingWrite { write, table: Self(Arc::clone(&self.0)) }
     }
 
     fn with_writes_of<R>(&self, key: Hashed<'_>, read: impl FnOnce(&mut dyn Iterator<Item = &Write>) -> R) -> R {
         let table = self.0.lock();
-        let near = [None, Some(key.hash)].into_iter().flat_map(|hash| table.range((hash, 0)..=(hash, usize::MAX)));
+        let near = [None, Some(key.hash)].into_iter().flat_map(|hash| table.range((hash, 0)..=(hash, u64::MAX)));
         let is_of_key =
             |write: &&Write| write.key().is_none_or(|own| own == key) && write.generation == fork::generation();
         read(&mut near.map(|(_, write)| &**write).filter(is_of_key))

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::findings::Findings;
@@ -13,9 +14,9 @@ use crate::deadline::Deadline;
 use crate::dependencies::Surroundings;
 use crate::intent::{Aim, Intent};
 use crate::key::{Hashed, Key, KeyKind, OwnedKey};
-use crate::store::simulated::{Place, TERM};
+use crate::store::simulated::{Flawless, Place, TERM};
 use crate::store::{Scope, Store, StoreOptions};
-use crate::sys::clock::SIMULATED;
+use crate::sys::schedule::SIMULATED;
 
 const RANKS_A_MACHINE: usize = 8;
 
@@ -31,15 +32,15 @@ struct Outcome {
 /// `waiters` is what the ranks are told of their number.
 fn simulate(ranks: usize, waiters: u32, build_time: Duration) -> Outcome {
     let (start, key, bucket) =
-        (Instant::now(), Hashed { key: Key::new(KeyKind::RAW, b"step"), hash: 0 }, Place::new(true));
-    let machines: Vec<_> = (0..ranks.div_ceil(RANKS_A_MACHINE)).map(|_| Place::new(false)).collect();
+        (Instant::now(), Hashed { key: Key::new(KeyKind::RAW, b"step"), hash: 0 }, Place::new("bucket", true));
+    let machines: Vec<_> = (0..ranks.div_ceil(RANKS_A_MACHINE)).map(|_| Place::new("disk", false)).collect();
     // So that no rank warns of its wait.
     let patient = StoreOptions { peer_wait: Duration::from_secs(86_400), ..Default::default() };
     let new_rank = |rank: usize| {
         let tiers = Tiers::new(Scope::new("simulation", "1"));
-        [&machines[rank / RANKS_A_MACHINE], &bucket]
-            .iter()
-            .for_each(|place| tiers.attach(&Store::new(place.open(rank), patient.clone(), Vec::new()), false));
+        [&machines[rank / RANKS_A_MACHINE], &bucket].iter().for_each(|place| {
+            tiers.attach(&Store::new(place.open(rank, Arc::new(Flawless)), patient.clone(), Vec::new()), false)
+        });
         tiers
     };
     let caches: Vec<_> = (0..ranks).map(new_rank).collect();
@@ -65,9 +66,9 @@ fn simulate(ranks: usize, waiters: u32, build_time: Duration) -> Outcome {
     let mut asleep = vec![Vec::new(); machines.len()];
     while let Some(Reverse((now, rank))) = due.pop() {
         SIMULATED.set(Some(now));
-        let (machine, asked) = (rank / RANKS_A_MACHINE, bucket.requests.lock().len());
+        let (machine, asked) = (rank / RANKS_A_MACHINE, bucket.requests(<[_]>::len));
         match searches[rank].as_mut().map(|search| search.step().unwrap()) {
-            Some(Step::Wait(_)) if bucket.requests.lock().len() == asked => asleep[machine].push(rank),
+            Some(Step::Wait(_)) if bucket.requests(<[_]>::len) == asked => asleep[machine].push(rank),
             Some(Step::Wait(pause)) => due.push(Reverse((now + pause, rank))),
             Some(Step::Missing) => {
                 builders.push((rank, now + build_time, searches[rank].take().unwrap().finish().0));
@@ -110,7 +111,7 @@ fn simulate(ranks: usize, waiters: u32, build_time: Duration) -> Outcome {
     }
     assert!(searches.iter().all(Option::is_none));
     let mut requests = vec![0; build_time.as_secs_f64().ceil() as usize];
-    for &at in bucket.requests.lock().iter().filter(|&&at| at < start + build_time) {
+    for &at in bucket.requests(<[_]>::to_vec).iter().filter(|&&at| at < start + build_time) {
         requests[(at - start).as_secs() as usize] += 1;
     }
     Outcome { builds, requests, lateness: last - (start + build_time) }

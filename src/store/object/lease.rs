@@ -34,7 +34,7 @@ pub struct ObjectLease {
 }
 
 /// The term, and the count of renewals.
-fn parse(text: &[u8]) -> Option<(Duration, u32)> {
+pub fn parse(text: &[u8]) -> Option<(Duration, u32)> {
     let mut words = str::from_utf8(text).ok()?.split(' ').skip(1);
     Some((Duration::from_millis(words.next()?.parse().ok()?), words.next()?.parse().ok()?))
 }

@@ -1,0 +1,217 @@
+//! What happened in one run, and the checks of it.
+
+use std::fmt::Arguments;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use crate::store::Id;
+use crate::store::simulated::Place;
+
+/// Orders the events of a run.
+pub type Tick = u64;
+
+const NOT_YET: Tick = Tick::MAX;
+
+/// Who asks for what.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Asker {
+    pub process: usize,
+    pub key: u8,
+    pub device: u8,
+}
+
+/// A value that was built or put. Its number is its position in the ledger.
+struct Making {
+    by: Asker,
+    fits_any_device: bool,
+    ticks: Range<Tick>,
+    /// The cache took it, and was asked to store it.
+    must_be_stored: bool,
+}
+
+/// What a call takes away.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Loss {
+    Everything,
+    Key,
+    /// A refresh answers for the variant that it replaces.
+    Variant,
+    Value(usize),
+}
+
+struct Removal {
+    by: Asker,
+    loss: Loss,
+    ticks: Range<Tick>,
+    has_succeeded: bool,
+}
+
+/// What a request changed in a store.
+#[derive(Clone, Copy)]
+pub enum Change {
+    WroteValue(usize),
+    WroteManifest(Id),
+    Deleted(Id),
+}
+
+/// When each fault last struck a process.
+#[derive(Default)]
+pub struct Health {
+    pub is_dead: bool,
+    pub failed_request: Tick,
+    pub failed_lease_request: Tick,
+    pub stale_read: Tick,
+}
+
+#[derive(Default)]
+pub struct Accounts {
+    now: Tick,
+    makings: Vec<Making>,
+    removals: Vec<Removal>,
+    changes: Vec<(Tick, usize, Change)>,
+    /// For each copy of a value in memory.
+    destructions: Vec<u32>,
+    pub health: [Health; 16],
+    pub story: Option<Vec<String>>,
+    pub complaint: Option<String>,
+}
+
+#[derive(Clone, Default)]
+pub struct Ledger(Arc<Mutex<Accounts>>);
+
+impl Ledger {
+    pub fn open(&self) -> MutexGuard<'_, Accounts> {
+        self.0.lock().unwrap()
+    }
+}
+
+impl Accounts {
+    pub fn tick(&mut self) -> Tick {
+        self.now += 1;
+        self.now
+    }
+
+    /// The story ends with the first complaint.
+    pub fn tell(&mut self, process: usize, event: Arguments<'_>) {
+        let story = self.story.iter_mut().filter(|_| self.complaint.is_none());
+        story.for_each(|story| story.push(format!("process {process}: {event}")));
+    }
+
+    fn require(&mut self, holds: bool, complaint: Arguments<'_>) {
+        if !holds && self.complaint.is_none() {
+            self.complaint = Some(complaint.to_string());
+        }
+    }
+
+    // ---- Events ----
+
+    pub fn begin_making(&mut self, by: Asker, fits_any_device: bool) -> usize {
+        let (ticks, number) = (self.tick()..NOT_YET, self.makings.len());
+        self.makings.push(Making { by, fits_any_device, ticks, must_be_stored: false });
+        self.tell(by.process, format_args!("makes value {number} of key {}", by.key));
+        number
+    }
+
+    pub fn end_making(&mut self, number: usize, must_be_stored: bool) {
+        (self.makings[number].ticks.end, self.makings[number].must_be_stored) = (self.tick(), must_be_stored);
+    }
+
+    pub fn begin_removal(&mut self, by: Asker, loss: Loss) -> usize {
+        let ticks = self.tick()..NOT_YET;
+        self.removals.push(Removal { by, loss, ticks, has_succeeded: false });
+        self.removals.len() - 1
+    }
+
+    pub fn end_removal(&mut self, number: usize, has_succeeded: bool) {
+        (self.removals[number].ticks.end, self.removals[number].has_succeeded) = (self.tick(), has_succeeded);
+    }
+
+    pub fn note_change(&mut self, process: usize, change: Change) {
+        let now = self.tick();
+        self.changes.push((now, process, change));
+    }
+
+    pub fn new_copy(&mut self) -> usize {
+        self.destructions.push(0);
+        self.destructions.len() - 1
+    }
+
+    pub fn destroy(&mut self, copy: usize) {
+        self.destructions[copy] += 1;
+    }
+
+    pub fn fits(&self, number: usize, device: u8) -> bool {
+        self.makings[number].fits_any_device || self.makings[number].by.device == device
+    }
+
+    pub fn has_had_faults(&self, process: usize) -> bool {
+        let Health { is_dead, failed_request, stale_read, .. } = self.health[process];
+        is_dead || failed_request.max(stale_read) > 0
+    }
+
+    // ---- Checks ----
+
+    fn has_peer_made(&self, process: usize, since: Tick, is_it: impl Fn(Change) -> bool) -> bool {
+        self.changes.iter().any(|&(tick, by, change)| tick > since && by != process && is_it(change))
+    }
+
+    /// Of a value that a lookup has returned. `id` is its key's.
+    pub fn check_value(&mut self, asker: Asker, id: Id, asked: Tick, number: usize) {
+        let (Asker { process, key, device }, made) = (asker, &self.makings[number]);
+        let outdates = |removal: &Removal| {
+            let since = removal.ticks.start;
+            let is_covered = match removal.loss {
+                Loss::Value(rejected) => return rejected == number,
+                Loss::Everything => true,
+                Loss::Key => removal.by.key == key,
+                Loss::Variant => removal.by == asker,
+            };
+            // A cache cannot tell these from a new value.
+            let was_brought_back = self.health[process].stale_read > since
+                || self.has_peer_made(process, since, |change| match change {
+                    Change::WroteValue(written) => written == number,
+                    Change::WroteManifest(of) => of == id,
+                    Change::Deleted(_) => false,
+                });
+            is_covered && made.ticks.start < since && !was_brought_back
+        };
+        let is_past = |removal: &&Removal| removal.has_succeeded && removal.ticks.end < asked;
+        let is_stale = self.removals.iter().filter(is_past).any(|past| past.by.process == process && outdates(past));
+        let is_right = made.by.key == key && self.fits(number, device);
+        self.require(is_right, format_args!("a wrong value: {number} for {asker:?}"));
+        self.require(!is_stale || self.health[process].is_dead, format_args!("a stale value: {number} for {asker:?}"));
+    }
+
+    /// After a flush that was called at `asked`. A store may have a peer's value of the key instead.
+    pub fn check_flush(&mut self, process: usize, asked: Tick, places: &[Arc<Place>], id_of: impl Fn(u8) -> Id) {
+        let is_lost = |made: &&Making| {
+            let (key, since, id) = (made.by.key, made.ticks.start, id_of(made.by.key));
+            let is_of_key = |by: Asker| by.process == process && by.key == key;
+            let may_be_gone = self.has_had_faults(process)
+                || self.makings.iter().any(|other| is_of_key(other.by) && other.ticks.end > asked)
+                || self.has_peer_made(process, since, |change| matches!(change, Change::Deleted(of) if of == id))
+                || self.removals.iter().any(|removal| {
+                    let is_of_all = removal.by.process == process && removal.loss == Loss::Everything;
+                    (is_of_all || is_of_key(removal.by)) && removal.ticks.end > since
+                });
+            made.by.process == process && !may_be_gone && !places.iter().all(|place| place.has(id))
+        };
+        let lost = self.makings.iter().filter(|made| made.must_be_stored).find(is_lost).map(|made| made.by);
+        self.require(lost.is_none(), format_args!("a flush lost a value: that of {lost:?}"));
+    }
+
+    /// Once every process has ended.
+    pub fn check_end(&mut self, places: &[Arc<Place>]) {
+        let count = self.destructions.iter().copied().find(|&count| count != 1);
+        self.require(count.is_none(), format_args!("a value was not destroyed once: {count:?} times"));
+        for process in places.iter().flat_map(|place| place.claimants()) {
+            let Health { is_dead, failed_lease_request, .. } = self.health[process];
+            self.require(is_dead || failed_lease_request > 0, format_args!("a claim is left: of process {process}"));
+        }
+    }
+
+    pub fn check_built_once(&mut self, key: u8) {
+        let count = self.makings.iter().filter(|made| made.by.key == key).count();
+        self.require(count <= 1, format_args!("a key was built again: {key}, {count} times"));
+    }
+}
