@@ -65,7 +65,7 @@ impl<V: Value> Lookup<'_, V> {
     pub fn run(&self) -> Result<Looked<V>> {
         let Self { shared, key, intent, .. } = *self;
         let bypass = |expected| {
-            let flight = intent.will_build().then(|| Flight::new(key, Stage::Building, false)).transpose()?;
+            let flight = intent.will_build().then(|| Flight::new(key, Stage::Building, None)).transpose()?;
             let ticket = flight.map(|flight| self.hand_out(Turn::new(shared, flight), Findings::default(), expected));
             Ok(Looked::Miss { ticket: ticket.transpose()?, cause: Some(Reason::Bypassed.into()) })
         };
@@ -162,6 +162,10 @@ impl<V: Value> Lookup<'_, V> {
                 Role::Waits(waiter) => match Queued(shared, waiter).wait(key.key, intent, patience)? {
                     Outcome::Served(value) => {
                         builds_awaited += 1;
+                        // The host may have rejected it while the leader was loading it.
+                        if shared.tiers.is_rejected(key.key, Ref::facts(&value).version) {
+                            continue;
+                        }
                         value
                     }
                     Outcome::NotStored => return miss(findings, None),
@@ -221,7 +225,8 @@ impl<V: Value> Lookup<'_, V> {
         };
         let stage = if stores.is_some() { Stage::Loading } else { Stage::Building };
         if intent.refresh {
-            shared.detach(state, key, intent.memory_only);
+            let refresh = shared.begin_refresh(state, key, intent.memory_only);
+            return Ok(Role::Leads(state.flights.start(key, stage, refresh)?, stores));
         } else if let Some(value) = state.memory.peek(key).filter(is_untried).or_else(being_written) {
             return Ok(Role::IsOffered(value));
         } else if !intent.will_build() && stores.is_none() {
@@ -232,7 +237,7 @@ impl<V: Value> Lookup<'_, V> {
                 _ => Ok(Role::Leads(state.flights.start_aside(key, stage)?, stores)),
             };
         }
-        Ok(Role::Leads(state.flights.start(key, stage, intent.refresh)?, stores))
+        Ok(Role::Leads(state.flights.start(key, stage, None)?, stores))
     }
 
     fn stores_to_read(&self) -> Option<Stores> {
@@ -426,15 +431,24 @@ impl<V: Value> Ticket<V> {
         // Memory, and the waiters. A value in doubt leaves the key's other values alone, unless it is to replace them.
         let keep = |state: &mut State<V>, standing| {
             let standing = if is_sound || intent.refresh { standing } else { Standing::Detached };
+            let refresh = intent.refresh.then(|| flight.refresh()).flatten();
+            if standing == Standing::Detached {
+                return None;
+            } else if refresh.is_some() {
+                // Even if it was set aside: the older value may have been loaded again since.
+                state.flights.supersede(key, refresh);
+                state.jobs.detach(key);
+                (standing == Standing::Aside).then(|| state.memory.remove(key));
+            }
             if standing == Standing::Attached {
                 // The builds that run beside this one would replace it in the stores, unless it is a variant.
                 let read = Ref::dependencies(&entry).map_or(&[][..], |dependencies| &dependencies.list);
                 if !intent.memory_only && !findings.make_a_variant(read) {
-                    state.flights.detach(key);
+                    state.flights.supersede(key, None);
                 }
                 if is_sound { state.memory.insert(&entry, cost_ns) } else { _ = state.memory.remove(key) }
             }
-            (standing != Standing::Detached).then(|| shared.begin_upload(&entry, findings)).flatten()
+            shared.begin_upload(&entry, findings, intent.refresh)
         };
         let upload = match turn.finish(&entry, keep) {
             Ok(upload) => upload,
@@ -446,7 +460,7 @@ impl<V: Value> Ticket<V> {
         let claims = std::mem::take(&mut turn.claims);
         let is_worth_storing = is_sound && cost_ns >= nanoseconds(shared.min_store_time);
         match upload {
-            Some(upload) => store(&shared, upload, &entry, intent.refresh, is_worth_storing, claims, Deadline::NEVER),
+            Some(upload) => store(&shared, upload, &entry, is_worth_storing, claims, Deadline::NEVER),
             None => claims.end(Ending::Built(Vec::new())),
         }
         entry
@@ -466,19 +480,18 @@ pub fn store<V: Value>(
     shared: &Arc<Shared<V>>,
     mut upload: Upload,
     entry: &Ref<V>,
-    is_refresh: bool,
     is_worth_storing: bool,
     claims: Claims,
     deadline: Deadline<'_>,
 ) {
-    fn built<V>(entry: &Ref<V>, is_refresh: bool, is_worth_storing: bool) -> Built<'_> {
+    fn built<V>(entry: &Ref<V>, is_worth_storing: bool) -> Built<'_> {
         let Facts { cost_ns, version, .. } = Ref::facts(entry);
         let dependencies = Ref::dependencies(entry).map_or(&[][..], |dependencies| &dependencies.list);
-        Built { key: Ref::key(entry), build_ns: cost_ns, version, dependencies, is_refresh, is_worth_storing }
+        Built { key: Ref::key(entry), build_ns: cost_ns, version, dependencies, is_worth_storing }
     }
     let (cache, value) = (Arc::clone(shared), entry.clone());
     let write = move |upload: Upload, deadline: Deadline<'_>| {
-        let (built, started) = (built(&value, is_refresh, is_worth_storing), Instant::now());
+        let (built, started) = (built(&value, is_worth_storing), Instant::now());
         let serialize = |out: &mut Vec<u8>| cache.value_type.serialize(&value, out);
         if let Some(uploaded) = upload.run(&cache.tiers, &built, serialize, claims, deadline) {
             // How long it took to store stands in for how long it will take to load.
@@ -489,7 +502,7 @@ pub fn store<V: Value>(
     // Once the cache is closed, nobody would wait for the queue.
     if shared.writes_behind && !shared.is_closed.load(Relaxed) {
         let serialize = |out: &mut Vec<u8>| shared.value_type.serialize(entry, out);
-        let size = upload.prepare(&shared.tiers, &built(entry, is_refresh, is_worth_storing), serialize);
+        let size = upload.prepare(&shared.tiers, &built(entry, is_worth_storing), serialize);
         shared.uploads.submit(size, Box::new(|_| write(upload, Deadline::NEVER)));
     } else {
         write(upload, deadline);

@@ -43,6 +43,7 @@ pub use stats::Stats;
 use crate::counter::Counter;
 use crate::deadline::{Cancellation, Deadline};
 use crate::error::{Error, Result};
+use crate::flight::Refresh;
 use crate::intent::Aim;
 use crate::key::{Key, KeyKind, OwnedKey};
 use crate::log::{self, Level};
@@ -279,18 +280,27 @@ impl<V: Value> Cache<V> {
             {
                 return Err(present);
             }
+            // A value that stays in memory cannot stand in for one that is to replace what the stores have.
+            let awaited = state.flights.get(key).and_then(|flight| flight.refresh());
+            if request.memory_only && awaited.is_some() {
+                state.flights.set_aside(key);
+            }
             // The flight is handed out so that the last hold on it, and so on a value, does not end under the lock.
-            let flight = if request.memory_only { state.flights.take_attached(key) } else { state.flights.detach(key) };
+            let flight = state.flights.take_attached(key);
+            let refresh = request.refresh.then(Refresh::begin).or(awaited);
+            if !request.memory_only {
+                state.flights.supersede(key, refresh);
+            }
             flight.iter().for_each(|flight| flight.finish(&entry));
             if request.refresh {
                 state.memory.remove(key);
                 state.jobs.detach(key);
             }
             state.memory.insert_new(&entry, 0);
-            Ok((shared.begin_upload(&entry, std::mem::take(findings)), flight))
+            Ok((shared.begin_upload(&entry, std::mem::take(findings), refresh.is_some()), flight))
         };
         let mut findings = Findings::default();
-        let (upload, flight) = loop {
+        let (upload, _flight) = loop {
             match shared.locked(|state| insert(state, &mut findings)) {
                 Ok(inserted) => break inserted,
                 Err(present) if fit.accepts(shared, &present, &mut findings, deadline)? => {
@@ -303,10 +313,9 @@ impl<V: Value> Cache<V> {
         if let Some(upload) = upload {
             shared.journal.note(key.key);
             shared.record("stored", key.key).iter_mut().for_each(|span| span.set("built_ns", facts.version));
-            let is_refresh = request.refresh || flight.is_some_and(|flight| flight.is_refresh);
             // A refresh that gave up would leave the older value in the stores.
-            let deadline = if is_refresh { Deadline::NEVER } else { deadline };
-            miss::store(shared, upload, &entry, is_refresh, true, Claims::default(), deadline);
+            let deadline = if upload.is_refresh { Deadline::NEVER } else { deadline };
+            miss::store(shared, upload, &entry, true, Claims::default(), deadline);
         }
         Ok(entry)
     }
@@ -333,8 +342,11 @@ impl<V: Value> Cache<V> {
     /// Says that a value does not work. It leaves memory and the writable stores, and this cache never loads it again.
     /// A newer value of its key stays.
     pub fn reject(&self, value: &Ref<V>) {
-        self.shared.tiers.reject(Ref::key(value), Ref::facts(value).version);
-        self.shared.forget(value);
+        // In this order, or a load or a write that is under way would bring it back.
+        let (shared, key, version) = (&self.shared, Ref::key(value), Ref::facts(value).version);
+        shared.tiers.distrust(key, version, "the host rejected it");
+        shared.forget(value);
+        shared.tiers.remove_version(key, version);
     }
 
     /// Removes this cache's name and compat from its writable stores. Builds in flight are neither kept nor stored.

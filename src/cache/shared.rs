@@ -15,7 +15,7 @@ use super::record::{Record, Span};
 use super::stats::Counters;
 use crate::dependencies::{Dependencies, Habit};
 use crate::error::Error;
-use crate::flight::Flights;
+use crate::flight::{Flights, Refresh};
 use crate::key::{Hashed, Key, KeyKind};
 use crate::log::{self, Level, log};
 use crate::memory::{Budget, Departure, Facts, Memory, Ref, Room};
@@ -149,12 +149,14 @@ impl<V: Value> Shared<V> {
     /// Under the lock, as a new value takes its key's place: begins its write, and cancels those of older values unless
     /// it is to stand beside them. A value for memory only does neither.
     #[inline(always)]
-    pub fn begin_upload(&self, entry: &Ref<V>, findings: Findings) -> Option<Upload> {
+    pub fn begin_upload(&self, entry: &Ref<V>, findings: Findings, is_refresh: bool) -> Option<Upload> {
         let stores = self.tiers.stores().filter(|_| Ref::facts(entry).version != 0)?;
-        if !findings.make_a_variant(Ref::dependencies(entry).map_or(&[], |dependencies| &dependencies.list)) {
+        if is_refresh
+            || !findings.make_a_variant(Ref::dependencies(entry).map_or(&[], |dependencies| &dependencies.list))
+        {
             self.tiers.pending.cancel(Ref::hashed_key(entry));
         }
-        Some(Upload::begin(&self.tiers, stores, entry.clone(), findings))
+        Some(Upload::begin(&self.tiers, stores, entry.clone(), findings, is_refresh))
     }
 
     /// Takes a value that does not work out of memory, and stops its write. A newer value of its key stays.
@@ -176,12 +178,21 @@ impl<V: Value> Shared<V> {
     /// whether that has cancelled a write.
     pub fn detach(&self, state: &mut State<V>, key: Hashed<'_>, memory_only: bool) -> bool {
         state.jobs.detach(key);
-        let was_in_flight =
-            if memory_only { state.flights.set_aside(key) } else { state.flights.detach(key).is_some() };
+        let was_in_flight = if memory_only { state.flights.set_aside(key) } else { state.flights.detach(key) };
         if was_in_flight {
             state.memory.note(key, Departure::Cleared);
         }
         !memory_only && self.tiers.has_stores() && self.tiers.pending.cancel(key)
+    }
+
+    /// As [`Self::detach`], but an earlier refresh is only set aside: it must still take effect if this one fails.
+    pub fn begin_refresh(&self, state: &mut State<V>, key: Hashed<'_>, memory_only: bool) -> Option<Refresh> {
+        self.detach(state, key, true);
+        (!memory_only).then(|| {
+            state.flights.supersede(key, None);
+            self.tiers.pending.cancel(key);
+            Refresh::begin()
+        })
     }
 
     /// What is being built or loaded for these keys is not kept. It is still stored.

@@ -13,6 +13,6 @@ mod queue;
 mod stage;
 mod table;
 
-pub use queue::{Flight, Outcome, Waiter};
+pub use queue::{Flight, Outcome, Refresh, Waiter};
 pub use stage::Stage;
 pub use table::{Flights, Standing};

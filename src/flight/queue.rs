@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::cycles::{Builder, Edge, ThreadId};
@@ -12,6 +14,17 @@ use crate::intent::Intent;
 use crate::key::{Hashed, OwnedKey};
 use crate::sys::sync::{Event, Mutex};
 use crate::sys::{clock, fork};
+
+/// Says that a value is to replace what the stores have. Of two, the one that began later is greater, and wins.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub struct Refresh(u64);
+
+impl Refresh {
+    pub fn begin() -> Self {
+        static BEGUN: AtomicU64 = AtomicU64::new(0);
+        Self(BEGUN.fetch_add(1, Relaxed))
+    }
+}
 
 enum Phase<T> {
     Led,
@@ -30,6 +43,7 @@ struct Queued {
 struct State<T> {
     phase: Phase<T>,
     stage: Stage,
+    refresh: Option<Refresh>,
     /// A waiter must not wait for another process, so neither may the leader.
     must_not_wait_for_peers: bool,
     queue: VecDeque<Queued>,
@@ -43,8 +57,6 @@ struct State<T> {
 
 pub struct Flight<T> {
     key: OwnedKey,
-    /// Whoever completes it replaces what the stores have.
-    pub is_refresh: bool,
     generation: u32,
     builder: Builder,
     state: Mutex<State<T>>,
@@ -53,16 +65,16 @@ pub struct Flight<T> {
 
 impl<T: Clone> Flight<T> {
     /// A flight that the calling thread leads, and that nobody can join until it is in a table.
-    pub fn new(key: Hashed<'_>, stage: Stage, is_refresh: bool) -> Result<Arc<Self>> {
+    pub fn new(key: Hashed<'_>, stage: Stage, refresh: Option<Refresh>) -> Result<Arc<Self>> {
         let (phase, queue) = (Phase::Led, VecDeque::new());
         let flight = Arc::new(Self {
             key: OwnedKey::new(key)?,
-            is_refresh,
             generation: fork::generation(),
             builder: Builder::default(),
             state: Mutex::new(State {
                 phase,
                 stage,
+                refresh,
                 must_not_wait_for_peers: false,
                 queue,
                 arrivals: 0,
@@ -83,6 +95,11 @@ impl<T: Clone> Flight<T> {
     /// Whether a `fork` lies between the start of this flight and the caller.
     pub fn is_inherited(&self) -> bool {
         self.generation != fork::generation()
+    }
+
+    /// `None` once the caller that asked for it has given up.
+    pub fn refresh(&self) -> Option<Refresh> {
+        self.state.lock().refresh
     }
 
     pub fn adopt(&self) {
@@ -150,6 +167,7 @@ impl<T: Clone> Flight<T> {
         if !matches!(state.phase, Phase::Led) {
             return false;
         }
+        state.refresh = None;
         let is_final = failure.is_some() && std::mem::replace(&mut state.has_failed, true);
         let next = state.queue.front().copied().filter(|_| !is_final || state.has_other_variants);
         let failed = || Phase::Failed(failure.unwrap_or_default().into());

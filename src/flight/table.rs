@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hashbrown::HashTable;
 
-use super::queue::Flight;
+use super::queue::{Flight, Refresh};
 use super::stage::Stage;
 use crate::error::Result;
 use crate::key::{Hashed, Key};
@@ -37,8 +37,8 @@ impl<T: Clone> Flights<T> {
     }
 
     /// Starts a flight that the calling thread leads, in place of any that is attached for the key.
-    pub fn start(&mut self, key: Hashed<'_>, stage: Stage, is_refresh: bool) -> Result<Arc<Flight<T>>> {
-        let flight = Flight::new(key, stage, is_refresh)?;
+    pub fn start(&mut self, key: Hashed<'_>, stage: Stage, refresh: Option<Refresh>) -> Result<Arc<Flight<T>>> {
+        let flight = Flight::new(key, stage, refresh)?;
         self.take_attached(key);
         self.attached.insert_unique(key.wide_hash(), Arc::clone(&flight), |flight| flight.key().wide_hash());
         Ok(flight)
@@ -46,7 +46,7 @@ impl<T: Clone> Flights<T> {
 
     /// Starts a flight that nobody joins.
     pub fn start_aside(&mut self, key: Hashed<'_>, stage: Stage) -> Result<Arc<Flight<T>>> {
-        Flight::new(key, stage, false).inspect(|flight| self.aside.push(Arc::clone(flight)))
+        Flight::new(key, stage, None).inspect(|flight| self.aside.push(Arc::clone(flight)))
     }
 
     /// Detaches the flight that new callers join, and leaves those that run beside it.
@@ -55,13 +55,21 @@ impl<T: Clone> Flights<T> {
         Some(entry.remove().0).filter(|flight| !flight.is_inherited())
     }
 
-    /// Detaches every flight of the key, and returns the one that was attached.
+    /// Detaches every flight of the key, and says whether one was attached.
+    pub fn detach(&mut self, key: Hashed<'_>) -> bool {
+        self.aside.retain(|flight| flight.key() != key);
+        self.take_attached(key).is_some()
+    }
+
+    /// Detaches the flights that a new value of the key outdates: all but the refreshes that began after its own.
     #[inline]
-    pub fn detach(&mut self, key: Hashed<'_>) -> Option<Arc<Flight<T>>> {
+    pub fn supersede(&mut self, key: Hashed<'_>, refresh: Option<Refresh>) {
         if !self.aside.is_empty() {
-            self.aside.retain(|flight| flight.key() != key);
+            self.aside.retain(|flight| flight.key() != key || flight.refresh() > refresh);
         }
-        if self.attached.is_empty() { None } else { self.take_attached(key) }
+        if !self.attached.is_empty() && self.get(key).is_none_or(|flight| flight.refresh() <= refresh) {
+            self.take_attached(key);
+        }
     }
 
     pub fn detach_if(&mut self, unwanted: impl Fn(Key<'_>) -> bool) {

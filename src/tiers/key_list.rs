@@ -72,18 +72,11 @@ impl<'a> KeyList<'a> {
     pub fn write(&self, keys: &[ListedKey]) {
         let (Some(stores), Ok(key)) = (self.tiers.stores(), OwnedKey::new(self.key)) else { return };
         let version = process::unix_time_ns();
-        let built = Built {
-            key: self.key.key,
-            build_ns: 0,
-            version,
-            dependencies: &[],
-            is_refresh: true,
-            is_worth_storing: true,
-        };
+        let built = Built { key: self.key.key, build_ns: 0, version, dependencies: &[], is_worth_storing: true };
         let keys: Vec<_> = keys.iter().map(ListedKey::print).collect();
         let serialize =
             |out: &mut Vec<u8>| serde_json::to_writer(out, &keys).map_err(|error| Error::limit(error.to_string()));
-        Upload::begin(&self.tiers, stores, key, Findings::default()).run(
+        Upload::begin(&self.tiers, stores, key, Findings::default(), true).run(
             &self.tiers,
             &built,
             serialize,

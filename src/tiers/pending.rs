@@ -2,17 +2,19 @@
 //!
 //! A write takes long and runs under no lock, so an erase, a clear or a newer value can come first. That cancels it. Its
 //! thread then removes what it wrote, and until it has, lookups of that key leave the stores alone.
-//! A removal counts as a write that is cancelled from the start, or a lookup could copy back what it has just removed.
+//! They do so during a removal or a refresh too, or a lookup could copy back what has just been removed.
 
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
 
+use crate::deadline::Deadline;
 use crate::key::{Hashed, OwnedKey};
 use crate::sys::fork;
-use crate::sys::sync::Mutex;
+use crate::sys::sync::{Event, Mutex};
 
 /// What a write is of: a new value, which holds its key, or only a key.
 pub trait Keyed: Any + Send + Sync {
@@ -31,12 +33,18 @@ struct Write {
     /// Later writes have higher ones.
     number: u64,
     generation: u32,
+    is_refresh: bool,
+    /// A removal is cancelled from the start.
     is_cancelled: AtomicBool,
 }
 
 impl Write {
     fn key(&self) -> Option<Hashed<'_>> {
         self.subject.as_ref().map(|subject| subject.key())
+    }
+
+    fn removes(&self) -> bool {
+        self.is_refresh || self.is_cancelled.load(SeqCst)
     }
 
     fn value<T: Keyed>(&self) -> Option<&T> {
@@ -51,31 +59,36 @@ fn place_of(write: &Write) -> Place {
     (write.key().map(|key| key.hash), write.number)
 }
 
+#[derive(Default)]
+struct Table {
+    writes: Mutex<BTreeMap<Place, Arc<Write>>>,
+    one_has_ended: Event,
+}
+
 /// A [`PendingWrite`] holds each, so no method drops a value.
 #[derive(Default)]
-pub struct PendingWrites(Arc<Mutex<BTreeMap<Place, Arc<Write>>>>);
+pub struct PendingWrites(Arc<Table>);
 
 impl PendingWrites {
-    pub fn begin(&self, subject: impl Keyed) -> PendingWrite {
-        self.add(Some(Box::new(subject)), false)
+    pub fn begin(&self, subject: impl Keyed, is_refresh: bool) -> PendingWrite {
+        self.add(Some(Box::new(subject)), is_refresh, false)
     }
 
     /// Of one key, or of all.
     pub fn begin_removal(&self, key: Option<OwnedKey>) -> PendingWrite {
-        self.add(key.map(|key| Box::new(key) as _), true)
+        self.add(key.map(|key| Box::new(key) as _), false, true)
     }
 
-    fn add(&self, subject: Option<Box<dyn Keyed>>, is_cancelled: bool) -> PendingWrite {
+    fn add(&self, subject: Option<Box<dyn Keyed>>, is_refresh: bool, is_cancelled: bool) -> PendingWrite {
         static BEGUN: AtomicU64 = AtomicU64::new(0);
-        let number = BEGUN.fetch_add(1, SeqCst);
-        let write =
-            Arc::new(Write { subject, number, generation: fork::generation(), is_cancelled: is_cancelled.into() });
-        self.0.lock().insert(place_of(&write), Arc::clone(&write));
+        let (number, generation) = (BEGUN.fetch_add(1, SeqCst), fork::generation());
+        let write = Arc::new(Write { subject, number, generation, is_refresh, is_cancelled: is_cancelled.into() });
+        self.0.writes.lock().insert(place_of(&write), Arc::clone(&write));
         PendingWrite { write, table: Self(Arc::clone(&self.0)) }
     }
 
     fn with_writes_of<R>(&self, key: Hashed<'_>, read: impl FnOnce(&mut dyn Iterator<Item = &Write>) -> R) -> R {
-        let table = self.0.lock();
+        let table = self.0.writes.lock();
         let near = [None, Some(key.hash)].into_iter().flat_map(|hash| table.range((hash, 0)..=(hash, u64::MAX)));
         let is_of_key =
             |write: &&Write| write.key().is_none_or(|own| own == key) && write.generation == fork::generation();
@@ -92,7 +105,7 @@ impl PendingWrites {
 
     /// Whether the stores may hold a value of this key that is about to be removed.
     pub fn has_removal(&self, key: Hashed<'_>) -> bool {
-        self.with_writes_of(key, |writes| writes.filter(|write| write.is_cancelled.load(SeqCst)).count() > 0)
+        self.with_writes_of(key, |writes| writes.filter(|write| write.removes()).count() > 0)
     }
 
     /// Says whether there was a write to cancel.
@@ -109,7 +122,7 @@ impl PendingWrites {
     }
 
     pub fn cancel_all(&self) {
-        self.0.lock().values().for_each(|write| write.is_cancelled.store(true, SeqCst));
+        self.0.writes.lock().values().for_each(|write| write.is_cancelled.store(true, SeqCst));
     }
 }
 
@@ -123,10 +136,25 @@ impl PendingWrite {
     pub fn is_cancelled(&self) -> bool {
         self.write.is_cancelled.load(SeqCst)
     }
+
+    /// One that ends after this write could take the new value with it. That costs only a build, so the wait is short.
+    pub fn wait_for_earlier_removals(&self, deadline: Deadline<'_>) {
+        const PATIENCE: Duration = Duration::from_secs(5);
+        let (deadline, one_has_ended) = (deadline.within(Some(PATIENCE)), &self.table.0.one_has_ended);
+        let is_earlier = |other: &&Write| other.number < self.write.number && other.removes();
+        let is_behind = |key| self.table.with_writes_of(key, |writes| writes.filter(is_earlier).count() > 0);
+        while let seen = one_has_ended.count()
+            && self.write.key().is_some_and(is_behind)
+            && let Ok(timeout) = deadline.next_sleep()
+        {
+            one_has_ended.wait(seen, timeout);
+        }
+    }
 }
 
 impl Drop for PendingWrite {
     fn drop(&mut self) {
-        self.table.0.lock().remove(&place_of(&self.write));
+        self.table.0.writes.lock().remove(&place_of(&self.write));
+        self.table.0.one_has_ended.notify_all();
     }
 }

@@ -1,9 +1,11 @@
 //! Reading one key from the stores: its entry, or its manifest and then each entry that may fit.
 
+use std::io;
 use std::time::{Duration, Instant};
 
 use super::findings::{Findings, Obstacle};
 use super::stack::{Stores, Tiers};
+use super::tier::Tier;
 use super::write::{Placement, Writing};
 use crate::deadline::Deadline;
 use crate::dependencies::{Dependency, Surroundings};
@@ -131,12 +133,27 @@ impl<'a> Reading<'a> {
         self.findings.obstacle.get_or_insert(obstacle);
     }
 
+    /// If a refresh has left the store's entries [outdated](Tier::outdated), also rejects them.
+    fn load(&self, tier: &Tier, listed: Option<u64>) -> io::Result<Found<(Head, Contents)>> {
+        let refresh = tier.outdated.lock().get(&self.id).copied().filter(|_| listed.is_none());
+        let found = tier.store.load(&self.tiers.scope, self.key.key, self.id, listed, self.deadline)?;
+        if let Some(refresh) = refresh {
+            let reject = |version| _ = self.tiers.rejected.insert(self.id, version);
+            match &found {
+                Found::Entry((_, Contents::Manifest(manifest))) => manifest.versions().for_each(reject),
+                Found::Entry((head, _)) => reject(head.version),
+                Found::Nothing | Found::Flawed { .. } => {}
+            }
+            tier.outdated.lock().extract_if(self.id..=self.id, |_, last| *last == refresh).for_each(drop);
+        }
+        Ok(found)
+    }
+
     /// Reads what lies under the key's name, or the `listed` version of it.
     fn fetch(&mut self, position: usize, listed: Option<u64>) -> Option<Stored> {
         let (tier, deadline) = (self.stores[position].clone(), self.deadline);
         let (store, name) = (&tier.store, listed.map_or(self.id, |version| self.id.of_variant(version)));
-        let found =
-            tier.tolerate("read", deadline, store.load(&self.tiers.scope, self.key.key, self.id, listed, deadline));
+        let found = tier.tolerate("read", deadline, self.load(&tier, listed));
         let probe = &mut self.probes[position];
         probe.has_missed |= found.is_some();
         if listed.is_none() {
@@ -212,7 +229,7 @@ impl<'a> Reading<'a> {
         };
         let targets: Vec<_> = (0..position).filter_map(target).collect();
         if !targets.is_empty()
-            && let Ok(write) = OwnedKey::new(self.key).map(|key| self.tiers.pending.begin(key))
+            && let Ok(write) = OwnedKey::new(self.key).map(|key| self.tiers.pending.begin(key, false))
             && is_current()
         {
             let Self { tiers, key, id, deadline, ref findings, .. } = *self;

@@ -89,19 +89,14 @@ fn simulate(ranks: usize, waiters: u32, build_time: Duration) -> Outcome {
                     )));
                 }
                 Some((_, _, claims)) => {
-                    let built = Built {
-                        key: key.key,
-                        build_ns: 1,
-                        version: 1,
-                        dependencies: &[],
-                        is_refresh: false,
-                        is_worth_storing: true,
-                    };
+                    let built =
+                        Built { key: key.key, build_ns: 1, version: 1, dependencies: &[], is_worth_storing: true };
                     let upload = Upload::begin(
                         &caches[rank],
                         caches[rank].stores().unwrap(),
                         OwnedKey::new(key).unwrap(),
                         Findings::default(),
+                        false,
                     );
                     upload.run(&caches[rank], &built, |_| Ok(()), claims, Deadline::NEVER).unwrap();
                     due.extend(asleep[machine].drain(..).map(|other| Reverse((now, other))));

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::pending::PendingWrites;
 use super::rejected::Rejected;
-use super::tier::{Counters, StoreStats, Tier};
+use super::tier::{StoreStats, Tier};
 use crate::counter::Reading;
 use crate::deadline::Deadline;
 use crate::error::Result;
@@ -18,7 +18,7 @@ use crate::sys::sync::Mutex;
 /// In the order attached, and never empty.
 pub type Stores = Arc<[Arc<Tier>]>;
 
-pub fn writable(stores: &[Arc<Tier>]) -> impl Iterator<Item = &Arc<Tier>> {
+pub fn writable(stores: &[Arc<Tier>]) -> impl DoubleEndedIterator<Item = &Arc<Tier>> {
     stores.iter().filter(|tier| tier.store.is_writable())
 }
 
@@ -39,7 +39,7 @@ impl Tiers {
 
     /// With `trims`, also brings the store within its budget.
     pub fn attach(&self, store: &Store, trims: bool) {
-        let tier = Arc::new(Tier { store: store.clone(), counters: Counters::default() });
+        let tier = Arc::new(Tier::new(store));
         self.has_stores.store(true, Relaxed);
         let mut stores = self.stores.lock();
         *stores = Some(stores.iter().flat_map(|stores| stores.iter()).chain([&tier]).cloned().collect());
@@ -125,12 +125,16 @@ impl Tiers {
         }
     }
 
-    /// Passes over a version that the host says does not work, and removes it from the writable stores.
-    pub fn reject(&self, key: Key<'_>, version: u64) {
+    /// Whether this cache passes over the version of a value in memory.
+    pub fn is_rejected(&self, key: Key<'_>, version: u64) -> bool {
+        version != 0 && self.rejected.contains(self.scope.id_of(key), version)
+    }
+
+    /// Removes the version of a value in memory from the writable stores.
+    pub fn remove_version(&self, key: Key<'_>, version: u64) {
         let Some(stores) = self.stores().filter(|_| version != 0) else { return };
         let id = self.scope.id_of(key);
-        self.distrust(key, version, "the host rejected it");
-        for tier in writable(&stores) {
+        for tier in writable(&stores).rev() {
             [id, id.of_variant(version)].into_iter().all(|name| tier.remove_version(name, version, Deadline::NEVER));
         }
     }
@@ -139,11 +143,11 @@ impl Tiers {
     pub fn erase(&self, stores: &Stores, key: Key<'_>, deadline: Deadline<'_>) -> Result<bool> {
         let id = self.scope.id_of(key);
         change_each(stores, "erase an entry", deadline, |tier| {
-            // If this fails, the variants stay behind without their manifest, and nothing finds them.
+            // If this fails, the variants stay behind, and a writer that has read their manifest may list them again.
             let held = tier.store.head(id, deadline).and_then(|found| self.held(tier, key, id, &found, deadline));
             let backend = tier.store.backend()?;
             let was_there = backend.remove(id, deadline)?;
-            for (name, _) in held.into_iter().flatten().filter(|&(name, _)| name != id) {
+            for (name, _) in held?.into_iter().filter(|&(name, _)| name != id) {
                 backend.remove(name, deadline)?;
             }
             Ok(was_there)
@@ -158,6 +162,8 @@ impl Tiers {
 }
 
 /// Changes every writable store, even after one has failed. Says whether any change returned true.
+///
+/// The last comes first, or a peer could fill an earlier one from it again.
 fn change_each(
     stores: &Stores,
     action: &str,
@@ -171,6 +177,6 @@ fn change_each(
             Err(tier.store.error(action, &error))
         })
     };
-    let outcomes: Vec<_> = writable(stores).map(change).collect();
+    let outcomes: Vec<_> = writable(stores).rev().map(change).collect();
     outcomes.into_iter().try_fold(false, |any, outcome| Ok(outcome? || any))
 }

@@ -1,14 +1,19 @@
 //! A store as one cache uses it: a failure is counted, and goes no further.
 
+use std::collections::BTreeMap;
 use std::io;
 
 use crate::counter::{Counter, Reading};
 use crate::deadline::Deadline;
 use crate::store::{Backend, Id, Store};
+use crate::sys::sync::Mutex;
 
 pub struct Tier {
     pub store: Store,
     pub counters: Counters,
+    /// The keys whose entries a refresh could neither see nor remove, each with the version of the last such refresh.
+    /// The next read rejects whatever it finds.
+    pub(super) outdated: Mutex<BTreeMap<Id, u64>>,
 }
 
 #[derive(Default)]
@@ -45,6 +50,10 @@ pub struct StoreStats {
 }
 
 impl Tier {
+    pub fn new(store: &Store) -> Self {
+        Self { store: store.clone(), counters: Counters::default(), outdated: Mutex::default() }
+    }
+
     pub fn stats(&self, read: Reading) -> StoreStats {
         StoreStats {
             location: self.store.to_string(),

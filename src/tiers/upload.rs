@@ -21,8 +21,6 @@ pub struct Built<'a> {
     pub build_ns: u64,
     pub version: u64,
     pub dependencies: &'a [Dependency],
-    /// This cache must never load the older value, even from a store that does not take the new one.
-    pub is_refresh: bool,
     /// False for a value that is quicker to build than to keep, or whose dependencies are in doubt.
     pub is_worth_storing: bool,
 }
@@ -44,6 +42,8 @@ pub struct Upload {
     stores: Stores,
     write: PendingWrite,
     findings: Findings,
+    /// This cache must never load the older value, even from a store that does not take the new one.
+    pub is_refresh: bool,
     /// What the stores have of this key is about to be removed, so it must not keep the new value out.
     must_replace: bool,
     /// What [`Self::prepare`] has made.
@@ -52,9 +52,16 @@ pub struct Upload {
 
 impl Upload {
     /// Call this under the cache's lock, so that of two values of one key the later one wins here too.
-    pub fn begin(tiers: &Tiers, stores: Stores, value: impl Keyed, findings: Findings) -> Self {
+    pub fn begin(tiers: &Tiers, stores: Stores, value: impl Keyed, findings: Findings, is_refresh: bool) -> Self {
         let must_replace = tiers.pending.has_removal(value.key());
-        Self { stores, must_replace, write: tiers.pending.begin(value), findings, prepared: None }
+        Self {
+            stores,
+            is_refresh,
+            must_replace,
+            write: tiers.pending.begin(value, is_refresh),
+            findings,
+            prepared: None,
+        }
     }
 
     /// Serializes ahead of [`Self::run`], and returns the entry's size.
@@ -80,10 +87,14 @@ impl Upload {
     ) -> Option<Uploaded> {
         let id = tiers.scope.id_of(built.key);
         // Beside read-only stores alone, a refresh changes only memory, as every other call does.
-        let is_refresh = built.is_refresh && writable(&self.stores).next().is_some();
+        let is_refresh = self.is_refresh && writable(&self.stores).next().is_some();
         let is_forced = is_refresh || self.must_replace;
         let is_variant = self.findings.make_a_variant(built.dependencies);
         let wants_it = |tier: &Tier| built.is_worth_storing && tier.store.is_writable();
+
+        if self.must_replace {
+            self.write.wait_for_earlier_removals(deadline);
+        }
 
         let (mut outdated, mut targets) = (Vec::new(), Vec::new());
         for tier in self.stores.iter().map(Arc::as_ref).filter(|tier| is_refresh || wants_it(tier)) {
@@ -114,8 +125,9 @@ impl Upload {
                     tiers.rejected.insert(id, version);
                 }
             }
-            if held.is_none() && !is_replaced && tier.store.is_writable() && !self.write.is_cancelled() {
-                tier.ask("remove an entry", deadline, |backend| backend.remove(id, deadline));
+            let remove = || tier.ask("remove an entry", deadline, |backend| backend.remove(id, deadline)).is_some();
+            if held.is_none() && !is_replaced && !(tier.store.is_writable() && !self.write.is_cancelled() && remove()) {
+                tier.outdated.lock().insert(id, built.version);
             }
         }
         drop(self.write);

@@ -42,7 +42,7 @@ pub struct Writing<'a> {
 }
 
 impl Writing<'_> {
-    /// Returns the stores that took the entry. If the write is cancelled meanwhile, removes it from them again.
+    /// Returns the stores that took the entry. If it is cancelled or rejected meanwhile, removes it from them again.
     pub fn to_each<'t>(
         &self,
         targets: &[(&'t Tier, Placement)],
@@ -51,7 +51,10 @@ impl Writing<'_> {
         write: &PendingWrite,
     ) -> Vec<Store> {
         let (version, mut written, mut compressed) = (format::version(entry), Vec::new(), None);
-        for &(tier, placement) in targets.iter().take_while(|_| !write.is_cancelled()) {
+        let is_unwanted = || write.is_cancelled() || self.tiers.rejected.contains(self.id, version);
+        // A write that fails may have taken effect.
+        let mut tried = Vec::new();
+        for &(tier, placement) in targets.iter().take_while(|_| !is_unwanted()) {
             let smaller =
                 tier.store.compresses().then(|| compressed.get_or_insert_with(|| compression::compress(entry)));
             let (entry, sealed_for) = match smaller {
@@ -63,6 +66,7 @@ impl Writing<'_> {
                 Placement::Alone { replace } => (self.id, replace),
                 Placement::Listed { .. } => (self.id.of_variant(version), true),
             };
+            tried.push((tier, name));
             if !self.put(tier, name, entry, replace) {
                 continue;
             }
@@ -75,13 +79,17 @@ impl Writing<'_> {
             }
             tier.counters.writes.bump();
             leave_hint(&tier.store, &self.tiers.scope.name, self.key, self.id, self.deadline);
-            written.push((tier, name));
+            written.push(tier.store.clone());
         }
-        if write.is_cancelled() {
-            // Whatever the caller's deadline: this undoes a wrong value.
-            written.drain(..).for_each(|(tier, name)| _ = tier.remove_version(name, version, Deadline::NEVER));
+        if !tried.is_empty() && is_unwanted() {
+            // The removal may fail, or miss a copy that a peer has made. It ignores the caller's deadline.
+            self.tiers.rejected.insert(self.id, version);
+            for (tier, name) in tried.into_iter().rev() {
+                tier.remove_version(name, version, Deadline::NEVER);
+            }
+            written.clear();
         }
-        written.into_iter().map(|(tier, _)| tier.store.clone()).collect()
+        written
     }
 
     fn put(&self, tier: &Tier, name: Id, entry: &[u8], replace: bool) -> bool {

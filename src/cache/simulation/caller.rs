@@ -39,15 +39,16 @@ impl Receipt {
         self.world.ledger.open().tell(self.asker.process, format_args!("call {}: {event}", self.asked));
     }
 
-    fn make(&self, fits_any_device: bool) -> Kernel {
-        let number = self.world.ledger.open().begin_making(self.asker, fits_any_device);
+    fn make(&self, is_put: bool) -> Kernel {
+        let fits_any_device = self.asker.key < GUARDED || self.asker.key == GUARDED && is_put;
+        let number = self.world.ledger.open().begin_making(self.asker, fits_any_device, is_put);
         Kernel::new(&self.world, *self.made.get_or_init(|| number))
     }
 
     /// Takes less than a lease's term, since nothing renews it here.
     fn build(&self) -> Result<Kernel> {
         let (world, Asker { key, device, .. }) = (&self.world, self.asker);
-        let kernel = self.make(key < GUARDED);
+        let kernel = self.make(false);
         if key == GUARDED {
             Build::current().unwrap().depends_on_guard([device]);
         }
@@ -187,7 +188,7 @@ impl Caller {
                     Acquired::Miss(ticket) => receipt.build().ok().map(|value| ticket.publish(value)),
                 }));
             }
-            Operation::Put => return Some(cache.put(key, request, receipt.make(asker.key != JUDGED)).map(Some)),
+            Operation::Put => return Some(cache.put(key, request, receipt.make(true)).map(Some)),
             Operation::Prefetch => cache.prefetch(key),
             Operation::Flush => cache
                 .flush(request)

@@ -24,6 +24,8 @@ pub struct Asker {
 struct Making {
     by: Asker,
     fits_any_device: bool,
+    /// It completes a build in flight, whose own value is then not stored.
+    is_put: bool,
     ticks: Range<Tick>,
     /// The cache took it, and was asked to store it.
     must_be_stored: bool,
@@ -105,9 +107,9 @@ impl Accounts {
 
     // ---- Events ----
 
-    pub fn begin_making(&mut self, by: Asker, fits_any_device: bool) -> usize {
+    pub fn begin_making(&mut self, by: Asker, fits_any_device: bool, is_put: bool) -> usize {
         let (ticks, number) = (self.tick()..NOT_YET, self.makings.len());
-        self.makings.push(Making { by, fits_any_device, ticks, must_be_stored: false });
+        self.makings.push(Making { by, fits_any_device, is_put, ticks, must_be_stored: false });
         self.tell(by.process, format_args!("makes value {number} of key {}", by.key));
         number
     }
@@ -187,8 +189,12 @@ impl Accounts {
         let is_lost = |made: &&Making| {
             let (key, since, id) = (made.by.key, made.ticks.start, id_of(made.by.key));
             let is_of_key = |by: Asker| by.process == process && by.key == key;
+            let overlaps = |other: &Making| {
+                other.ticks != made.ticks && other.ticks.end > since && other.ticks.start < made.ticks.end
+            };
+            let is_unsettled = |other: &Making| other.ticks.end > asked || other.is_put && overlaps(other);
             let may_be_gone = self.has_had_faults(process)
-                || self.makings.iter().any(|other| is_of_key(other.by) && other.ticks.end > asked)
+                || self.makings.iter().any(|other| is_of_key(other.by) && is_unsettled(other))
                 || self.has_peer_made(process, since, |change| matches!(change, Change::Deleted(of) if of == id))
                 || self.removals.iter().any(|removal| {
                     let is_of_all = removal.by.process == process && removal.loss == Loss::Everything;

@@ -17,6 +17,7 @@ use value::{Kernel, Kernels};
 use world::{Bug, Link, Weather, World};
 
 use super::{Cache, Options};
+use crate::log;
 use crate::store::simulated::{Flawless, Network, Place};
 use crate::store::{Store, StoreOptions};
 use crate::sys::schedule::Schedule;
@@ -76,6 +77,8 @@ fn start_process(world: &Arc<World>, process: usize, places: &[Arc<Place>]) {
 
 /// What is wrong with the run, if anything, and its story, if that is asked for.
 fn simulate(seed: u64, bug: Option<Bug>, tells_story: bool) -> (Option<String>, Vec<String>) {
+    // The warnings about the stores are expected.
+    log::set_handler(Some(Arc::new(|_, _| {})));
     let (schedule, ledger) = (Schedule::new(seed), Ledger::default());
     ledger.open().story = tells_story.then(Vec::new);
     let below = |limit: u64| schedule.random() % limit;
