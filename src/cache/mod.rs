@@ -355,6 +355,8 @@ impl<V: Value> Cache<V> {
         let Some(stores) = shared.tiers.stores() else { return Ok(()) };
         let _removal = shared.locked(|state| {
             shared.set_aside_if(state, |key| key.is_storable());
+            // Their values will not take the older ones' place.
+            state.flights.refreshes_aside().for_each(|flight| _ = state.memory.remove(flight.key()));
             state.flights.detach_if(|key| key.is_storable());
             shared.tiers.pending.cancel_all();
             shared.tiers.pending.begin_removal(None)

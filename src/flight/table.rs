@@ -101,6 +101,10 @@ impl<T: Clone> Flights<T> {
         if flight.is_inherited() { Standing::Detached } else { standing }
     }
 
+    pub fn refreshes_aside(&self) -> impl Iterator<Item = &Arc<Flight<T>>> {
+        self.aside.iter().filter(|flight| flight.refresh().is_some())
+    }
+
     /// Those that are attached.
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Flight<T>>> {
         self.attached.iter()

@@ -52,7 +52,7 @@ impl Writing<'_> {
     ) -> Vec<Store> {
         let (version, mut written, mut compressed) = (format::version(entry), Vec::new(), None);
         let is_unwanted = || write.is_cancelled() || self.tiers.rejected.contains(self.id, version);
-        // A write that fails may have taken effect.
+        // A write that fails may have taken effect, or may yet.
         let mut tried = Vec::new();
         for &(tier, placement) in targets.iter().take_while(|_| !is_unwanted()) {
             let smaller =
@@ -82,10 +82,12 @@ impl Writing<'_> {
             written.push(tier.store.clone());
         }
         if !tried.is_empty() && is_unwanted() {
-            // The removal may fail, or miss a copy that a peer has made. It ignores the caller's deadline.
-            self.tiers.rejected.insert(self.id, version);
-            for (tier, name) in tried.into_iter().rev() {
-                tier.remove_version(name, version, Deadline::NEVER);
+            // Whatever the caller's deadline: this undoes a wrong value.
+            let is_gone = |(tier, name): &(&Tier, Id)| {
+                tier.remove_version(*name, version, Deadline::NEVER) && written.contains(&tier.store)
+            };
+            if tried.iter().rev().filter(|&place| !is_gone(place)).count() > 0 {
+                self.tiers.rejected.insert(self.id, version);
             }
             written.clear();
         }

@@ -41,7 +41,7 @@ impl Receipt {
 
     fn make(&self, is_put: bool) -> Kernel {
         let fits_any_device = self.asker.key < GUARDED || self.asker.key == GUARDED && is_put;
-        let number = self.world.ledger.open().begin_making(self.asker, fits_any_device, is_put);
+        let number = self.world.ledger.open().begin_making(self.asker, self.asked, fits_any_device, is_put);
         Kernel::new(&self.world, *self.made.get_or_init(|| number))
     }
 

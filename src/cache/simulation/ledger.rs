@@ -12,6 +12,10 @@ pub type Tick = u64;
 
 const NOT_YET: Tick = Tick::MAX;
 
+fn overlap(first: &Range<Tick>, second: &Range<Tick>) -> bool {
+    first.start < second.end && second.start < first.end
+}
+
 /// Who asks for what.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Asker {
@@ -26,6 +30,8 @@ struct Making {
     fits_any_device: bool,
     /// It completes a build in flight, whose own value is then not stored.
     is_put: bool,
+    /// When its call began.
+    asked: Tick,
     ticks: Range<Tick>,
     /// The cache took it, and was asked to store it.
     must_be_stored: bool,
@@ -107,9 +113,9 @@ impl Accounts {
 
     // ---- Events ----
 
-    pub fn begin_making(&mut self, by: Asker, fits_any_device: bool, is_put: bool) -> usize {
+    pub fn begin_making(&mut self, by: Asker, asked: Tick, fits_any_device: bool, is_put: bool) -> usize {
         let (ticks, number) = (self.tick()..NOT_YET, self.makings.len());
-        self.makings.push(Making { by, fits_any_device, is_put, ticks, must_be_stored: false });
+        self.makings.push(Making { by, fits_any_device, is_put, asked, ticks, must_be_stored: false });
         self.tell(by.process, format_args!("makes value {number} of key {}", by.key));
         number
     }
@@ -157,6 +163,15 @@ impl Accounts {
         self.changes.iter().any(|&(tick, by, change)| tick > since && by != process && is_it(change))
     }
 
+    /// An erase or a clear takes over from a refresh that it overlaps, and says so if it fails.
+    fn was_detached_in_vain(&self, refresh: &Removal) -> bool {
+        self.removals.iter().any(|other| {
+            let is_of_key = other.loss == Loss::Everything || other.loss == Loss::Key && other.by.key == refresh.by.key;
+            let has_failed = other.ticks.end != NOT_YET && !other.has_succeeded;
+            other.by.process == refresh.by.process && is_of_key && has_failed && overlap(&other.ticks, &refresh.ticks)
+        })
+    }
+
     /// Of a value that a lookup has returned. `id` is its key's.
     pub fn check_value(&mut self, asker: Asker, id: Id, asked: Tick, number: usize) {
         let (Asker { process, key, device }, made) = (asker, &self.makings[number]);
@@ -166,7 +181,7 @@ impl Accounts {
                 Loss::Value(rejected) => return rejected == number,
                 Loss::Everything => true,
                 Loss::Key => removal.by.key == key,
-                Loss::Variant => removal.by == asker,
+                Loss::Variant => removal.by == asker && !self.was_detached_in_vain(removal),
             };
             // A cache cannot tell these from a new value.
             let was_brought_back = self.health[process].stale_read > since
@@ -187,11 +202,9 @@ impl Accounts {
     /// After a flush that was called at `asked`. A store may have a peer's value of the key instead.
     pub fn check_flush(&mut self, process: usize, asked: Tick, places: &[Arc<Place>], id_of: impl Fn(u8) -> Id) {
         let is_lost = |made: &&Making| {
-            let (key, since, id) = (made.by.key, made.ticks.start, id_of(made.by.key));
+            let (key, since, id) = (made.by.key, made.asked, id_of(made.by.key));
             let is_of_key = |by: Asker| by.process == process && by.key == key;
-            let overlaps = |other: &Making| {
-                other.ticks != made.ticks && other.ticks.end > since && other.ticks.start < made.ticks.end
-            };
+            let overlaps = |other: &Making| other.asked != since && overlap(&other.ticks, &(since..made.ticks.end));
             let is_unsettled = |other: &Making| other.ticks.end > asked || other.is_put && overlaps(other);
             let may_be_gone = self.has_had_faults(process)
                 || self.makings.iter().any(|other| is_of_key(other.by) && is_unsettled(other))

@@ -27,15 +27,19 @@ fn new_cache(
     world: &Arc<World>,
     process: usize,
     places: &[Arc<Place>],
-    network: Arc<dyn Network>,
+    link: Option<Link>,
     options: Options,
 ) -> Arc<Cache<Kernel>> {
     let schedule = Arc::clone(&world.schedule);
     let executor = Some(Executor::new(move |task| schedule.spawn(|| task.run())));
     let options = Options { name: "simulation".into(), compat: "1".into(), executor, ..options };
     let cache = Cache::with_value_type(options, Kernels(Arc::clone(world)));
+    // Without a link it only inspects.
+    let read_only = link.is_none();
+    let network = link.map_or(Arc::new(Flawless) as Arc<dyn Network>, |link| Arc::new(link));
     for place in places {
-        let options = StoreOptions { compress: Some(false), peer_wait: Duration::from_secs(60), ..Default::default() };
+        let options =
+            StoreOptions { read_only, compress: Some(false), peer_wait: Duration::from_secs(60), ..Default::default() };
         cache.attach(&Store::new(place.open(process, Arc::clone(&network)), options, Vec::new())).unwrap();
     }
     Arc::new(cache)
@@ -59,7 +63,7 @@ fn start_process(world: &Arc<World>, process: usize, places: &[Arc<Place>]) {
         ..Options::default()
     };
     world.ledger.open().tell(process, format_args!("writes behind {} bytes", options.write_behind_bytes));
-    let cache = new_cache(world, process, places, Arc::new(Link { world: Arc::clone(world), process }), options);
+    let cache = new_cache(world, process, places, Some(Link { world: Arc::clone(world), process }), options);
     if world.one_in(6) {
         cache.prefetch_last_run("job").unwrap();
     }
@@ -101,7 +105,7 @@ fn simulate(seed: u64, bug: Option<Bug>, tells_story: bool) -> (Option<String>, 
     let inspect = move || {
         for (process, places) in processes.into_iter().enumerate() {
             if !own.ledger.open().has_had_faults(process) {
-                let cache = new_cache(&own, process, &places, Arc::new(Flawless), Options::default());
+                let cache = new_cache(&own, process, &places, None, Options::default());
                 Caller { world: Arc::clone(&own), process, cache, places, held: None }.inspect();
             }
         }
