@@ -10,7 +10,7 @@ BENCH_PYTHON = PYTHONPATH="$(abspath $(BENCH_BUILD))/site:$(HELPERS)" $(VENV)/bi
 
 bench: bench-dispatch bench-dispatch-rust bench-executor bench-python-hits bench-hit $(CPP_BENCHES) bench-python bench-remote bench-background bench-pjrt \
 	bench-waiting bench-inductor bench-directory bench-dependencies bench-flashinfer bench-vllm bench-compile \
-	bench-savings bench-explaining
+	bench-savings bench-explaining bench-scale
 
 bench-hit: tools torch peers
 	$(CONFIGURE_BENCH) -DKILN_TORCH_DIR="$(TORCH)" -DKILN_PEERS_DIR="$(DEPS)/peers"
@@ -45,7 +45,7 @@ bench-remote: bench-package servers
 	$(BENCH_PYTHON) benches/remote.py
 
 bench-waiting: bench-package clouds
-	cargo test --locked --lib simulation -- --nocapture
+	cargo test --locked --lib tiers::simulation -- --nocapture
 	$(BENCH_PYTHON) benches/waiting.py
 
 # Downloads distilgpt2.
@@ -74,6 +74,9 @@ bench-savings: bench-package torch $(DEPS)/numba-$(firstword $(NUMBA))/.stamp $(
 bench-explaining: bench-package
 	$(BENCH_PYTHON) benches/explaining.py
 
+bench-scale: bench-package servers
+	$(BENCH_PYTHON) benches/scale.py $(BENCH_BUILD)/bin/kilncache
+
 bench-background: bench-package servers
 	$(BENCH_PYTHON) benches/background.py
 
@@ -98,6 +101,6 @@ bench-package: tools python-tools jax
 chart:
 	$(PYTHON) benches/chart.py $(BENCH_BUILD)/hits.csv docs/hits.svg
 
-.PHONY: bench-dispatch-rust bench-executor bench-flashinfer bench-vllm bench-compile bench-savings bench-explaining
+.PHONY: bench-dispatch-rust bench-executor bench-flashinfer bench-vllm bench-compile bench-savings bench-explaining bench-scale
 .PHONY: bench bench-hit bench-python bench-warm-start bench-python-hits bench-remote bench-waiting bench-inductor
 .PHONY: bench-dependencies bench-directory bench-background bench-pjrt bench-package chart $(CPP_BENCHES)

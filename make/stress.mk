@@ -1,9 +1,13 @@
-# The soak and the fuzzers, which run for as long as they are told to.
+# The simulation, the soak and the fuzzers, which run for as long as they are told to.
 
 FUZZ_TARGET ?= entry
 FUZZ_SECONDS ?= 60
+SEEDS ?= 0..100000
 SOAK_SECONDS ?= 600
 SOAK_SEED ?=
+
+simulate:
+	SEEDS=$(SEEDS) cargo test --locked --lib every_schedule
 
 test-soak: soak-worker python-tools
 	KILN_BUILD_DIR="$(abspath $(BUILD))" $(VENV)/bin/python -m pytest tests/soak
@@ -29,4 +33,4 @@ fuzz:
 		--target "$$(rustc --print host-tuple)" --target-dir target/fuzz -- -max_total_time=$(FUZZ_SECONDS) -timeout=10 \
 		-artifact_prefix=fuzz/artifacts/$(FUZZ_TARGET)/ fuzz/corpus/$(FUZZ_TARGET) $(FUZZ_ARGS_$(FUZZ_TARGET))
 
-.PHONY: test-soak soak soak-worker fuzz
+.PHONY: simulate test-soak soak soak-worker fuzz

@@ -86,7 +86,9 @@ impl Workers {
             Ok(is_wanted.then(|| Task { workers: Some(Arc::clone(self)), generation: state.generation }))
         });
         match (queued, &self.executor) {
-            (Err(work), _) => work(Err(Error::limit("the queue is full"))),
+            (Err(work), _) => {
+                work(Err(Error::limit(format!("the background queue is at its limit, {}", self.most_weight))))
+            }
             (Ok(None), _) => {}
             (Ok(Some(task)), Some(executor)) => executor.0(task),
             (Ok(Some(task)), None) => {

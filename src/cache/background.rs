@@ -59,7 +59,7 @@ fn submit<V: Value>(shared: &Arc<Shared<V>>, new: Arc<Started<V>>, job: Job<V>) 
     match job.filter(|_| !has_joined && (is_heard || !shared.bypasses(key.key))) {
         Some(job) => {
             let cache = Arc::clone(shared);
-            shared.lookups.submit(0, Box::new(move |turn| run(&cache, &new, job, turn)));
+            shared.lookups.submit(1, Box::new(move |turn| run(&cache, &new, job, turn)));
         }
         None => shared.counters.misses.add((!is_prefetch).into()),
     }

@@ -25,6 +25,9 @@ use crate::sys::sync::Mutex;
 use crate::tiers::{Findings, Keyed, Survey, Tiers, Upload};
 use crate::workers::Workers;
 
+/// Past this, whoever asks is outrunning the builds, and the queue would only eat memory.
+const MOST_QUEUED_LOOKUPS: u64 = 250_000;
+
 pub struct Shared<V: Value> {
     pub value_type: Box<dyn ValueType<V>>,
     pub mode: Mode,
@@ -76,7 +79,7 @@ impl<V: Value> Shared<V> {
             refuses_compiles: mode::refuses_compiles(),
             is_explaining: AtomicBool::new(false),
             wants_details: AtomicBool::new(false),
-            lookups: Workers::new(options.max_threads, 0, options.executor.clone()),
+            lookups: Workers::new(options.max_threads, MOST_QUEUED_LOOKUPS, options.executor.clone()),
             uploads: Workers::new(options.max_threads, options.write_behind_bytes, options.executor.clone()),
             writes_behind: options.write_behind_bytes != 0,
             journal: Journal::default(),

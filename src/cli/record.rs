@@ -9,6 +9,9 @@ use kilncache::internal::Id;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
 
+/// Its events are all held in memory.
+const MOST_BYTES: u64 = 1 << 30;
+
 /// No label holds this, since JSON escapes its quotes.
 const LINE_START: &[u8] = br#"{"cache":"#;
 
@@ -75,8 +78,11 @@ pub struct Record(pub Vec<Event>);
 
 impl Record {
     pub fn read(path: &Path) -> io::Result<Self> {
-        let (mut events, mut is_empty) = (Vec::new(), true);
-        for line in BufReader::new(File::open(path)?).split(b'\n') {
+        let (file, mut events, mut is_empty) = (File::open(path)?, Vec::new(), true);
+        if file.metadata()?.len() > MOST_BYTES {
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, "a record may have 1 GiB: give each job its own"));
+        }
+        for line in BufReader::new(file).split(b'\n') {
             events.extend(Event::parse(&line?));
             is_empty = false;
         }

@@ -94,7 +94,8 @@ void Actor::step() {
   if (roll < 770) return build_for_shared_owner();
   if (roll < 800) return outlive_an_owner();
   if (roll < 930) return walk_trie();
-  if (roll < 980) return pass_a_ref();
+  if (roll < 970) return pass_a_ref();
+  if (roll < 980) return stage_.workshop->visit(random_);
   if (roll < 999) return disturb();
   if (!is_child_) fork_a_child();
 }
@@ -281,6 +282,7 @@ void Actor::live_as_child() {
     raise(SIGKILL);
   }
   expect(kiln_cache_flush(stage_.cache, nullptr));
+  expect(kiln_cache_flush(stage_.workshop->cache, nullptr));
   std::_Exit(EXIT_SUCCESS);
 }
 

@@ -8,6 +8,8 @@
 #include <cstdint>
 #include <random>
 
+#include "workshop.hpp"
+
 namespace soak {
 
 constexpr std::uint64_t kMaxEntries = 96;
@@ -36,6 +38,7 @@ struct Owner {
 struct Stage {
   kiln_cache* cache = nullptr;
   kiln_trie* trie = nullptr;
+  Workshop* workshop = nullptr;
   const Owner* owner = nullptr;
   /// A ref on its way to whichever thread comes next.
   std::atomic<Held*> passed{nullptr};

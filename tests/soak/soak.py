@@ -14,13 +14,15 @@ import threading
 import time
 from pathlib import Path
 
-from servers import Valkey
+from clouds import MinIO
+from servers import SeaweedFS, Valkey
 
 DIRECTORY_BYTES = 512 << 10
 # What a gauge may gain after the first half of the run.
 SLACK = {"heap": 128 << 10, "resident": 4 << 20, "descriptors": 4}
 # A run goes on until it has seen each of these, and enough rounds to judge the gauges.
 COUNTERS = ("hits", "builds", "evictions", "waits", "peer_waits", "store_hits", "store_errors", "forks")
+COUNTERS += ("folder_builds", "folder_loads", "large_builds", "large_loads")
 MIN_ROUNDS = 16
 
 
@@ -31,12 +33,12 @@ class Failure(Exception):
 class Worker:
     """A process of soak_worker, and the figures of each round that it has finished."""
 
-    def __init__(self, command: list[str], patience: float) -> None:
+    def __init__(self, command: list[str], environment: dict[str, str], patience: float) -> None:
         self.rounds: list[dict[str, int]] = []
         self._patience = patience
         self._last_heard = time.monotonic()
         pipe = subprocess.PIPE
-        self._process = subprocess.Popen(command, env={}, stdin=pipe, stdout=pipe)
+        self._process = subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe)
         self._listener = threading.Thread(target=self._listen)
         self._listener.start()
 
@@ -91,8 +93,9 @@ def soak(program: Path, seconds: float, seed: int, fault: str = "none", patience
     choices = random.Random(seed)
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kilncache-soak-")))
-        server = stack.enter_context(Valkey(folder / "valkey"))
-        location = f"{server.location()}&timeout=500ms&lease=500ms"
+        servers = [stack.enter_context(kind(folder / kind.__name__)) for kind in (Valkey, MinIO)]
+        locations = [f"{server.location()}&timeout=500ms&lease=500ms" for server in servers]
+        environment = SeaweedFS.environment | {"TMPDIR": str(folder), "AWS_EC2_METADATA_DISABLED": "true"}
 
         def start(parity: int) -> Worker:
             arguments = (
@@ -100,10 +103,10 @@ def soak(program: Path, seconds: float, seed: int, fault: str = "none", patience
                 choices.getrandbits(32) * 2 + parity,
                 folder / "store",
                 DIRECTORY_BYTES,
-                location,
+                *locations,
                 fault,
             )
-            return Worker([str(argument) for argument in arguments], patience)
+            return Worker([str(argument) for argument in arguments], environment, patience)
 
         workers: list[Worker] = []
         stack.callback(lambda: [worker.kill() for worker in workers])
@@ -119,7 +122,7 @@ def soak(program: Path, seconds: float, seed: int, fault: str = "none", patience
             # A run of no length is after a fault, and needs only the rounds.
             return seconds == 0 or (time.monotonic() > end and kills > 0 and all(totals().values()))
 
-        end, kills, outages, is_up = time.monotonic() + seconds, 0, 0, True
+        end, kills, outages, down = time.monotonic() + seconds, 0, 0, None
         while not is_enough():
             if time.monotonic() > end + 5 * max(patience, 60):
                 raise Failure(f"the run never exercised everything: {totals()}")
@@ -130,12 +133,12 @@ def soak(program: Path, seconds: float, seed: int, fault: str = "none", patience
                 workers.pop().kill()
                 workers.append(start(kills % 2))
                 kills += 1
-            if is_up and choices.random() < 0.03:
-                server.kill()
-                is_up, outages = False, outages + 1
-            elif not is_up and choices.random() < 0.2:
-                server.start()
-                is_up = True
+            if down is None and choices.random() < 0.04:
+                down, outages = choices.choices(servers, weights=(3, 1))[0], outages + 1
+                down.kill()
+            elif down is not None and choices.random() < 0.2:
+                down.start()
+                down = None
 
         for worker in workers:
             worker.finish()

@@ -52,6 +52,7 @@ kiln_cache* new_cache(std::uint32_t policy) {
 void play_round(Stage& stage, std::mt19937_64& seeds) {
   const Owner owner(stage.cache);
   stage.owner = &owner;
+  stage.workshop->edit_source(seeds() % 3);
   std::vector<std::thread> threads;
   threads.reserve(kThreads);
   for (int index = 0; index < kThreads; ++index) {
@@ -61,6 +62,7 @@ void play_round(Stage& stage, std::mt19937_64& seeds) {
     thread.join();
   }
   expect(kiln_cache_flush(stage.cache, nullptr));
+  expect(kiln_cache_flush(stage.workshop->cache, nullptr));
   if (const std::unique_ptr<Held> last{stage.passed.exchange(nullptr)}) {
     last->release();
   }
@@ -108,6 +110,10 @@ void audit(const Stage& stage) {
   require(alive() >= stats.entries, "a value in the cache was destroyed");
   require(stats.entries <= stats.max_entries && stats.bytes <= stats.max_bytes, "the cache is over its budget");
 
+  kiln_stats folders{};
+  folders.struct_size = sizeof folders;
+  expect(kiln_cache_stats(stage.workshop->cache, &folders));
+
   std::uint64_t mapped_pages = 0;
   std::uint64_t resident_pages = 0;
   std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages;
@@ -125,6 +131,10 @@ void audit(const Stage& stage) {
       {"peer_waits", stats.peer_waits},
       {"store_hits", stats.store_hits},
       {"store_errors", stats.store_errors},
+      {"folder_builds", folders.builds},
+      {"folder_loads", folders.store_hits},
+      {"large_builds", stage.workshop->large_builds},
+      {"large_loads", stage.workshop->large_loads},
   };
   char separator = '{';
   for (const auto& [name, figure] : figures) {
@@ -144,7 +154,9 @@ bool input_has_ended() {
 
 int main(int argc, char** argv) {
   using namespace soak;
-  require(argc == 6, "usage: soak_worker SEED DIRECTORY MAX_BYTES SERVER FAULT");
+  require(argc == 7, "usage: soak_worker SEED DIRECTORY MAX_BYTES SERVER BUCKET FAULT");
+  // Or the allocator would keep large blocks that were freed, and they would pass for a leak.
+  mallopt(M_MMAP_THRESHOLD, 1 << 20);
   const std::uint64_t seed = std::stoull(argv[1]);
   std::mt19937_64 seeds(seed);
   // The warnings about the server are expected.
@@ -153,13 +165,17 @@ int main(int argc, char** argv) {
   stage.cache = new_cache(seed % 2 == 0 ? KILN_POLICY_LRU : KILN_POLICY_COST);
   attach(stage.cache, argv[2], std::stoull(argv[3]));
   attach(stage.cache, argv[4], 0);
+  Workshop workshop(std::filesystem::temp_directory_path() / argv[1], seed % 2 == 0);
+  stage.workshop = &workshop;
+  attach(workshop.cache, argv[2], std::stoull(argv[3]));
+  attach(workshop.cache, argv[5], 0);
   expect(kiln_cache_prefetch_last_run(stage.cache, nullptr));
   expect(kiln_trie_new(stage.cache, nullptr, &stage.trie));
 
   while (!input_has_ended()) {
     expect(kiln_cache_set_max_entries(stage.cache, kMaxEntries));
     expect(kiln_cache_set_max_bytes(stage.cache, KILN_UNLIMITED));
-    commit_fault(argv[5], stage.cache);
+    commit_fault(argv[6], stage.cache);
     play_round(stage, seeds);
     audit(stage);
   }
