@@ -95,6 +95,13 @@ ranks = [multiprocessing.get_context("fork").Process(target=work, args=(rank,)) 
     assert all(each["ts"] >= 0 and "forged" in each["name"] for each in slices)
 
 
+def test_a_record_past_the_limit_is_refused_unread(tmp_path):
+    with open(tmp_path / "record", "wb") as record:
+        record.truncate((1 << 30) + 1)
+    done = command("report", tmp_path / "record")
+    assert done.returncode != 0 and "a record may have 1 GiB" in done.stderr
+
+
 def test_used_by_ships_what_the_job_needs_and_nothing_else(job, tmp_path):
     program = """
 need("loaded"), need("compiled")

@@ -79,6 +79,8 @@ pub struct Accounts {
     changes: Vec<(Tick, usize, Change)>,
     /// For each copy of a value in memory.
     destructions: Vec<u32>,
+    /// Successors have taken the place of the processes, and remember nothing.
+    pub is_inspecting: bool,
     pub health: [Health; 16],
     pub story: Option<Vec<String>>,
     pub complaint: Option<String>,
@@ -178,6 +180,7 @@ impl Accounts {
         let outdates = |removal: &Removal| {
             let since = removal.ticks.start;
             let is_covered = match removal.loss {
+                Loss::Value(rejected) if self.is_inspecting => rejected == number,
                 Loss::Value(rejected) => return rejected == number,
                 Loss::Everything => true,
                 Loss::Key => removal.by.key == key,

@@ -103,6 +103,7 @@ fn simulate(seed: u64, bug: Option<Bug>, tells_story: bool) -> (Option<String>, 
     // What a process without faults has removed is gone for its successor too.
     let own = Arc::clone(&world);
     let inspect = move || {
+        own.ledger.open().is_inspecting = true;
         for (process, places) in processes.into_iter().enumerate() {
             if !own.ledger.open().has_had_faults(process) {
                 let cache = new_cache(&own, process, &places, None, Options::default());
