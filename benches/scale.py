@@ -16,9 +16,10 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import kilncache
 from clouds import MinIO
 from servers import SeaweedFS, Valkey
+
+import kilncache
 
 MOST_MEMORY = 6 << 30
 

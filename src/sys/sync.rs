@@ -28,8 +28,8 @@ impl Event {
     /// May return early.
     pub fn wait(&self, seen: u32, timeout: Option<Duration>) {
         #[cfg(test)]
-        if let Some(schedule) = super::schedule::Schedule::current() {
-            return (self.count() == seen).then(|| schedule.wait(Some(self.0.as_ptr().addr()), timeout)).unwrap_or(());
+        if let Some(schedule) = super::schedule::Schedule::current().filter(|_| self.count() == seen) {
+            return schedule.wait(Some(self.0.as_ptr().addr()), timeout);
         }
         futex::wait(&self.0, seen, timeout);
     }

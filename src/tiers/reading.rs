@@ -144,7 +144,10 @@ impl<'a> Reading<'a> {
                 Found::Entry((head, _)) => reject(head.version),
                 Found::Nothing | Found::Flawed { .. } => {}
             }
-            tier.outdated.lock().extract_if(self.id..=self.id, |_, last| *last == refresh).for_each(drop);
+            let mut outdated = tier.outdated.lock();
+            if outdated.get(&self.id) == Some(&refresh) {
+                outdated.remove(&self.id);
+            }
         }
         Ok(found)
     }
