@@ -125,3 +125,20 @@ fn a_variant_is_stored_although_another_is_published_or_rejected_first() {
     get(&scene.cache(), "key", &any);
     assert_eq!(*stored.lock().unwrap(), ["first"]);
 }
+
+#[test]
+fn a_variant_that_is_built_while_a_refresh_is_being_stored_joins_it() {
+    let scene = Scene::new();
+    let cache = held_back(&scene);
+    for (device, refresh) in [("first", true), ("second", false)] {
+        let ticket = ticket(&cache, "key", &request(|request| request.refresh = refresh));
+        ticket.depends_on_guard(device);
+        ticket.publish(device.into());
+    }
+    drop(cache);
+    for device in ["first", "second"] {
+        let (mut own, guard) = (plain(), |guard: &[u8]| guard == device.as_bytes());
+        own.guard = Some(&guard);
+        assert_eq!(get(&scene.cache(), "key", &own).as_deref(), Some(device));
+    }
+}

@@ -138,17 +138,19 @@ impl PendingWrite {
     }
 
     /// One that ends after this write could take the new value with it. That costs only a build, so the wait is short.
-    pub fn wait_for_earlier_removals(&self, deadline: Deadline<'_>) {
+    /// False if it has given up.
+    pub fn wait_for_earlier_removals(&self, deadline: Deadline<'_>) -> bool {
         const PATIENCE: Duration = Duration::from_secs(5);
         let (deadline, one_has_ended) = (deadline.within(Some(PATIENCE)), &self.table.0.one_has_ended);
         let is_earlier = |other: &&Write| other.number < self.write.number && other.removes();
         let is_behind = |key| self.table.with_writes_of(key, |writes| writes.filter(is_earlier).count() > 0);
         while let seen = one_has_ended.count()
             && self.write.key().is_some_and(is_behind)
-            && let Ok(timeout) = deadline.next_sleep()
         {
+            let Ok(timeout) = deadline.next_sleep() else { return false };
             one_has_ended.wait(seen, timeout);
         }
+        true
     }
 }
 

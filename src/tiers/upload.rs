@@ -88,13 +88,12 @@ impl Upload {
         let id = tiers.scope.id_of(built.key);
         // Beside read-only stores alone, a refresh changes only memory, as every other call does.
         let is_refresh = self.is_refresh && writable(&self.stores).next().is_some();
-        let is_forced = is_refresh || self.must_replace;
         let is_variant = self.findings.make_a_variant(built.dependencies);
         let wants_it = |tier: &Tier| built.is_worth_storing && tier.store.is_writable();
 
-        if self.must_replace {
-            self.write.wait_for_earlier_removals(deadline);
-        }
+        // Once the way is clear, a variant joins those that were stored in the meantime.
+        let is_behind = self.must_replace && !self.write.wait_for_earlier_removals(deadline);
+        let is_forced = is_refresh || is_behind || self.must_replace && !is_variant;
 
         let (mut outdated, mut targets) = (Vec::new(), Vec::new());
         for tier in self.stores.iter().map(Arc::as_ref).filter(|tier| is_refresh || wants_it(tier)) {
