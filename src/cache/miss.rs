@@ -431,24 +431,25 @@ impl<V: Value> Ticket<V> {
         // Memory, and the waiters. A value in doubt leaves the key's other values alone, unless it is to replace them.
         let keep = |state: &mut State<V>, standing| {
             let standing = if is_sound || intent.refresh { standing } else { Standing::Detached };
-            let refresh = intent.refresh.then(|| flight.refresh()).flatten();
-            if standing == Standing::Detached {
-                return None;
-            } else if refresh.is_some() {
-                // Even if it was set aside: the older value may have been loaded again since.
+            let read = Ref::dependencies(&entry).map_or(&[][..], |dependencies| &dependencies.list);
+            // The builds that run beside this one would replace it in the stores, unless it is a variant.
+            let stands_alone = standing == Standing::Attached && !intent.memory_only && !findings.make_a_variant(read);
+            let refresh = match standing {
+                Standing::Detached => return None,
+                _ if intent.refresh => flight.refresh(),
+                _ => state.flights.refresh_aside(key).filter(|_| stands_alone),
+            };
+            if stands_alone || refresh.is_some() {
                 state.flights.supersede(key, refresh);
-                state.jobs.detach(key);
-                (standing == Standing::Aside).then(|| state.memory.remove(key));
             }
-            if standing == Standing::Attached {
-                // The builds that run beside this one would replace it in the stores, unless it is a variant.
-                let read = Ref::dependencies(&entry).map_or(&[][..], |dependencies| &dependencies.list);
-                if !intent.memory_only && !findings.make_a_variant(read) {
-                    state.flights.supersede(key, None);
-                }
-                if is_sound { state.memory.insert(&entry, cost_ns) } else { _ = state.memory.remove(key) }
+            refresh.inspect(|_| state.jobs.detach(key));
+            if standing == Standing::Attached && is_sound {
+                state.memory.insert(&entry, cost_ns);
+            } else if standing == Standing::Attached || refresh.is_some() {
+                // If a refresh was set aside, the older value may have been loaded again since.
+                state.memory.remove(key);
             }
-            shared.begin_upload(&entry, findings, intent.refresh)
+            shared.begin_upload(&entry, findings, refresh.is_some())
         };
         let upload = match turn.finish(&entry, keep) {
             Ok(upload) => upload,

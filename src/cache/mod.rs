@@ -287,7 +287,7 @@ impl<V: Value> Cache<V> {
             }
             // The flight is handed out so that the last hold on it, and so on a value, does not end under the lock.
             let flight = state.flights.take_attached(key);
-            let refresh = request.refresh.then(Refresh::begin).or(awaited);
+            let refresh = request.refresh.then(Refresh::begin).or(awaited).or_else(|| state.flights.refresh_aside(key));
             if !request.memory_only {
                 state.flights.supersede(key, refresh);
             }

@@ -16,7 +16,7 @@ use crate::sys::sync::{Event, Mutex};
 use crate::sys::{clock, fork};
 
 /// Says that a value is to replace what the stores have. Of two, the one that began later is greater, and wins.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Refresh(u64);
 
 impl Refresh {

@@ -101,6 +101,12 @@ impl<T: Clone> Flights<T> {
         if flight.is_inherited() { Standing::Detached } else { standing }
     }
 
+    /// The last of the key's refreshes that were set aside. A newer value takes over its duty.
+    #[inline]
+    pub fn refresh_aside(&self, key: Hashed<'_>) -> Option<Refresh> {
+        self.aside.iter().filter(|flight| flight.key() == key).filter_map(|flight| flight.refresh()).max()
+    }
+
     pub fn refreshes_aside(&self) -> impl Iterator<Item = &Arc<Flight<T>>> {
         self.aside.iter().filter(|flight| flight.refresh().is_some())
     }
