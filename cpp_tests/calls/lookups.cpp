@@ -63,7 +63,7 @@ void Interpreter::expect_acquired(const Key& key, std::uint32_t flags, kiln_stat
   CHECK_EQ(raw == nullptr, expect_served(key, flags, status, ref));
   if (raw != nullptr) {
     CHECK_EQ(status, KILN_MISS);
-    tickets_.push_back({raw, model_.start(key, !has(flags, KILN_REQUEST_DETACHED))});
+    tickets_.push_back({raw, model_.start(key, !has(flags, KILN_REQUEST_DETACHED), flags)});
   }
 }
 
@@ -93,7 +93,7 @@ void Interpreter::get_or_create() {
   std::uint64_t build_ns_before = 0;
   std::function<kiln_status(void**)> build = [&](void** out) {
     CHECK(!verdict && !expect_served(call.key, call.request.flags, KILN_MISS, {}));
-    builds_.push_back(model_.start(call.key, true));
+    builds_.push_back(model_.start(call.key, true, call.request.flags));
     for (std::uint32_t steps = builds_.size() < 8 ? choose(3) : 0; steps > 0; --steps) step();
     build_ns_before = model_.stats.build_ns;
     constexpr kiln_status kVerdicts[] = {KILN_OK, KILN_OK, KILN_OK, KILN_OK, KILN_CANCELLED, KILN_BUILD_FAILED};
@@ -131,7 +131,7 @@ void Interpreter::put() {
 void Interpreter::erase() {
   const Call call = choose_call(KILN_REQUEST_MEMORY_ONLY);
   const kiln_status status = kiln_cache_erase(cache_, call.spelling->data, call.spelling->size, &call.request);
-  CHECK_EQ(status, model_.drop([&](const Key& key) { return key == call.key; }) ? KILN_OK : KILN_MISS);
+  CHECK_EQ(status, model_.erase(call.key, call.request.flags) ? KILN_OK : KILN_MISS);
 }
 
 void Interpreter::adopt() {

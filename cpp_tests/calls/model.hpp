@@ -46,6 +46,9 @@ struct Entry {
 struct Flight {
   Key key;
   bool has_thread;
+  bool is_for_memory;
+  /// Counts the refreshes that are not for memory only. 0 for any other build.
+  int refresh;
   /// The value of a put that completed it.
   std::optional<int> put{};
 };
@@ -70,19 +73,33 @@ class CacheModel {
     return found != flights_.end() ? found->second.get() : nullptr;
   }
 
-  std::shared_ptr<Flight> start(const Key& key, bool has_thread) {
-    auto flight = std::make_shared<Flight>(Flight{key, has_thread});
+  std::shared_ptr<Flight> start(const Key& key, bool has_thread, std::uint32_t flags) {
+    const bool is_for_memory = (flags & KILN_REQUEST_MEMORY_ONLY) != 0;
+    const int refresh = (flags & KILN_REQUEST_REFRESH) != 0 && !is_for_memory ? ++refreshes_ : 0;
+    auto flight = std::make_shared<Flight>(Flight{key, has_thread, is_for_memory, refresh});
+    set_aside(key);
     if (key.kind != KILN_KEY_UNCACHEABLE) flights_[key] = flight;
     return flight;
   }
 
   /// Says whether the flight was still that of its key.
-  bool end(const Flight& flight) { return flight_of(flight.key) == &flight && flights_.erase(flight.key) != 0; }
+  bool end(const Flight& flight) {
+    aside_.remove_if([&](const auto& other) { return other.get() == &flight; });
+    return flight_of(flight.key) == &flight && flights_.erase(flight.key) != 0;
+  }
 
   int publish(const Flight& flight, const Value& value, std::uint64_t cost) {
     ++stats.builds;
     stats.build_ns += cost;
-    if (end(flight)) insert({value, cost});
+    const auto is_it = [&](const auto& other) { return other.get() == &flight; };
+    const bool was_aside = std::any_of(aside_.begin(), aside_.end(), is_it);
+    if (end(flight)) {
+      insert({value, cost});
+      if (!flight.is_for_memory) supersede(flight.key, refreshes_);
+    } else if (was_aside) {
+      entries.remove_if([&](const Entry& entry) { return entry.value.key == flight.key; });
+      supersede(flight.key, flight.refresh);
+    }
     return flight.put.value_or(value.id);
   }
 
@@ -90,18 +107,28 @@ class CacheModel {
     if (value.key.kind == KILN_KEY_UNCACHEABLE) return value.id;
     if (const Entry* entry = (flags & KILN_REQUEST_REFRESH) != 0 ? nullptr : touch(value.key)) return entry->value.id;
     insert({value});
+    const bool is_for_memory = (flags & KILN_REQUEST_MEMORY_ONLY) != 0;
+    if (const Flight* flight = flight_of(value.key); flight != nullptr && flight->refresh != 0 && is_for_memory) {
+      set_aside(value.key);
+    }
     if (auto flight = flights_.extract(value.key)) flight.mapped()->put = value.id;
+    if (!is_for_memory) supersede(value.key, refreshes_);
     return value.id;
   }
 
-  /// Drops entries, and detaches flights. Says whether there was an entry.
+  /// Drops entries, and sets their flights aside. Says whether there was an entry.
   bool drop(const std::function<bool(const Key&)>& unwanted) {
-    for (auto flight = flights_.begin(); flight != flights_.end();) {
-      flight = unwanted(flight->first) ? flights_.erase(flight) : std::next(flight);
+    for (auto next = flights_.begin(); next != flights_.end();) {
+      if (const Key key = (next++)->first; unwanted(key)) set_aside(key);
     }
     const std::size_t before = entries.size();
     entries.remove_if([&](const Entry& entry) { return unwanted(entry.value.key); });
     return entries.size() != before;
+  }
+
+  bool erase(const Key& key, std::uint32_t flags) {
+    if ((flags & KILN_REQUEST_MEMORY_ONLY) == 0) supersede(key, refreshes_);
+    return drop([&](const Key& other) { return other == key; });
   }
 
   int new_owner(std::uint64_t cap) {
@@ -154,6 +181,17 @@ class CacheModel {
   std::function<std::set<int>()> survivors;
 
  private:
+  /// Its value is not kept. If it is a refresh, it still outdates the older ones.
+  void set_aside(const Key& key) {
+    if (auto flight = flights_.extract(key); flight && flight.mapped()->refresh != 0) aside_.push_back(flight.mapped());
+  }
+
+  /// Detaches the key's flights, apart from later refreshes.
+  void supersede(const Key& key, int refresh) {
+    aside_.remove_if([&](const auto& flight) { return flight->key == key && flight->refresh <= refresh; });
+    if (const Flight* flight = flight_of(key); flight != nullptr && flight->refresh <= refresh) flights_.erase(key);
+  }
+
   Entry* touch(const Key& key) {
     const auto is_it = [&](const Entry& entry) { return entry.value.key == key; };
     const auto found = std::find_if(entries.begin(), entries.end(), is_it);
@@ -177,6 +215,8 @@ class CacheModel {
   }
 
   std::map<Key, std::shared_ptr<Flight>> flights_;
+  std::list<std::shared_ptr<Flight>> aside_;
+  int refreshes_ = 0;
   std::vector<std::uint64_t> caps_;
 };
 
