@@ -142,3 +142,17 @@ fn a_variant_that_is_built_while_a_refresh_is_being_stored_joins_it() {
         assert_eq!(get(&scene.cache(), "key", &own).as_deref(), Some(device));
     }
 }
+
+#[test]
+fn a_put_with_a_load_joins_a_stored_value_that_it_has_not_seen() {
+    let scene = Scene::new();
+    let loads = ["first", "second"].map(|device| {
+        (device, Load::new(move |value: &String| if value == device { Verdict::Use } else { Verdict::NotMine }))
+    });
+    for (device, load) in &loads {
+        scene.cache().put("key", &request(|request| request.load = Some(load)), device.to_string()).unwrap();
+    }
+    for (device, load) in &loads {
+        assert_eq!(get(&scene.cache(), "key", &request(|request| request.load = Some(load))).as_deref(), Some(*device));
+    }
+}

@@ -147,7 +147,7 @@ impl<V: Value> Lookup<'_, V> {
     pub fn find(&self) -> Result<Looked<V>> {
         let Self { shared, key, intent, fit, deadline } = *self;
         Thread::register();
-        let (patience, mut findings) = (deadline.within(intent.timeout), Findings::default());
+        let (patience, mut findings) = (deadline.within(intent.timeout), Findings::new(intent.has_load));
         let miss = |findings: Findings, reason: Option<Reason>| {
             Ok(Looked::Miss { ticket: None, cause: findings.obstacle.map(Cause::from).or(reason.map(Cause::from)) })
         };
@@ -437,7 +437,7 @@ impl<V: Value> Ticket<V> {
             let refresh = match standing {
                 Standing::Detached => return None,
                 _ if intent.refresh => flight.refresh(),
-                _ => state.flights.refresh_aside(key).filter(|_| stands_alone),
+                _ => stands_alone.then(|| state.flights.last_refresh(key)).flatten(),
             };
             if stands_alone || refresh.is_some() {
                 state.flights.supersede(key, refresh);

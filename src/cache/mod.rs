@@ -280,14 +280,13 @@ impl<V: Value> Cache<V> {
             {
                 return Err(present);
             }
+            let refresh = request.refresh.then(Refresh::begin).or_else(|| state.flights.last_refresh(key));
             // A value that stays in memory cannot stand in for one that is to replace what the stores have.
-            let awaited = state.flights.get(key).and_then(|flight| flight.refresh());
-            if request.memory_only && awaited.is_some() {
+            if request.memory_only && state.flights.get(key).is_some_and(|flight| flight.refresh().is_some()) {
                 state.flights.set_aside(key);
             }
             // The flight is handed out so that the last hold on it, and so on a value, does not end under the lock.
             let flight = state.flights.take_attached(key);
-            let refresh = request.refresh.then(Refresh::begin).or(awaited).or_else(|| state.flights.refresh_aside(key));
             if !request.memory_only {
                 state.flights.supersede(key, refresh);
             }
@@ -299,7 +298,7 @@ impl<V: Value> Cache<V> {
             state.memory.insert_new(&entry, 0);
             Ok((shared.begin_upload(&entry, std::mem::take(findings), refresh.is_some()), flight))
         };
-        let mut findings = Findings::default();
+        let mut findings = Findings::new(request.load.is_some());
         let (upload, _flight) = loop {
             match shared.locked(|state| insert(state, &mut findings)) {
                 Ok(inserted) => break inserted,
@@ -356,7 +355,7 @@ impl<V: Value> Cache<V> {
         let _removal = shared.locked(|state| {
             shared.set_aside_if(state, |key| key.is_storable());
             // Their values will not take the older ones' place.
-            state.flights.refreshes_aside().for_each(|flight| _ = state.memory.remove(flight.key()));
+            state.flights.keys_being_refreshed().for_each(|key| _ = state.memory.remove(key));
             state.flights.detach_if(|key| key.is_storable());
             shared.tiers.pending.cancel_all();
             shared.tiers.pending.begin_removal(None)

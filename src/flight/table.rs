@@ -101,14 +101,15 @@ impl<T: Clone> Flights<T> {
         if flight.is_inherited() { Standing::Detached } else { standing }
     }
 
-    /// The last of the key's refreshes that were set aside. A newer value takes over its duty.
+    /// The last of the key's refreshes that are in flight. A newer value takes over its duty.
     #[inline]
-    pub fn refresh_aside(&self, key: Hashed<'_>) -> Option<Refresh> {
-        self.aside.iter().filter(|flight| flight.key() == key).filter_map(|flight| flight.refresh()).max()
+    pub fn last_refresh(&self, key: Hashed<'_>) -> Option<Refresh> {
+        let aside = self.aside.iter().filter(|flight| flight.key() == key);
+        aside.chain(self.get(key)).filter_map(|flight| flight.refresh()).max()
     }
 
-    pub fn refreshes_aside(&self) -> impl Iterator<Item = &Arc<Flight<T>>> {
-        self.aside.iter().filter(|flight| flight.refresh().is_some())
+    pub fn keys_being_refreshed(&self) -> impl Iterator<Item = Hashed<'_>> {
+        self.attached.iter().chain(&self.aside).filter(|flight| flight.refresh().is_some()).map(|flight| flight.key())
     }
 
     /// Those that are attached.

@@ -1,7 +1,7 @@
 //! What a lookup learns about a key whose value it does not get.
 
 use crate::dependencies::Dependency;
-use crate::store::Store;
+use crate::store::{Head, Store};
 
 /// Why a store that may have the key did not give a value.
 #[derive(Clone)]
@@ -21,6 +21,8 @@ pub enum Obstacle {
 pub struct Findings {
     /// The first that it met.
     pub obstacle: Option<Obstacle>,
+    /// The request has a `load`, so an entry that it has not seen may be for others.
+    has_load: bool,
     /// The versions that the request's `load` has left to others. The new value joins them.
     pub(super) declined: Vec<u64>,
     /// What a store's manifest lists in vain.
@@ -30,6 +32,15 @@ pub struct Findings {
 }
 
 impl Findings {
+    pub fn new(has_load: bool) -> Self {
+        Self { has_load, ..Self::default() }
+    }
+
+    /// Whether a new value goes beside what it meets under its key's name. Otherwise that will do in its place.
+    pub(super) fn go_beside(&self, head: Head) -> bool {
+        head.is_manifest || self.has_load
+    }
+
     /// Whether a value with these dependencies stands beside the key's others, and not in their place.
     pub fn make_a_variant(&self, dependencies: &[Dependency]) -> bool {
         !dependencies.is_empty() || !self.declined.is_empty()

@@ -7,13 +7,12 @@ use super::findings::Findings;
 use super::pending::{Keyed, PendingWrite};
 use super::stack::{Stores, Tiers, writable};
 use super::tier::Tier;
-use super::write::{Placement, Writing, begin_entry};
+use super::write::{Writing, begin_entry};
 use crate::deadline::Deadline;
 use crate::dependencies::Dependency;
 use crate::error::Result;
 use crate::key::Key;
-use crate::store::format::{self, Flaw};
-use crate::store::{Found, Head, Id, Trouble};
+use crate::store::{Found, Trouble, format};
 
 /// What the stores are told of a new value.
 pub struct Built<'a> {
@@ -95,6 +94,8 @@ impl Upload {
         let is_behind = self.must_replace && !self.write.wait_for_earlier_removals(deadline);
         let is_forced = is_refresh || is_behind || self.must_replace && !is_variant;
 
+        let findings = &self.findings;
+        let writing = Writing { tiers, key: built.key, id, dependencies: built.dependencies, findings, deadline };
         let (mut outdated, mut targets) = (Vec::new(), Vec::new());
         for tier in self.stores.iter().map(Arc::as_ref).filter(|tier| is_refresh || wants_it(tier)) {
             let found = if !is_forced && self.findings.vacant.contains(&tier.store) {
@@ -106,13 +107,12 @@ impl Upload {
                 let held = found.as_ref().and_then(|found| tiers.held(tier, built.key, id, found, deadline).ok());
                 outdated.push((tier, held));
             }
-            let placement = || placement(tiers, tier, id, found, is_variant, is_forced, deadline);
+            let placement = || writing.placement(tier, found, is_forced);
             targets.extend(wants_it(tier).then(placement).flatten().map(|placement| (tier, placement)));
         }
 
         let make = || targets.first().and_then(|(first, _)| make_entry(tiers, first, built, serialize));
-        let (mut entry, findings) = (self.prepared.unwrap_or_else(make), &self.findings);
-        let writing = Writing { tiers, key: built.key, id, dependencies: built.dependencies, findings, deadline };
+        let mut entry = self.prepared.unwrap_or_else(make);
         let written = entry.as_mut().map(|entry| writing.to_each(&targets, &mut entry.bytes, None, &self.write));
         let written = written.unwrap_or_default();
 
@@ -134,30 +134,6 @@ impl Upload {
         let is_stored = !written.is_empty();
         claims.end(Ending::Built(written));
         entry.map(|entry| Uploaded { size: entry.value_size, is_stored })
-    }
-}
-
-/// Where a new value goes in a store that has this under the key's name, or could not be asked. `None`: nowhere.
-fn placement(
-    tiers: &Tiers,
-    tier: &Tier,
-    id: Id,
-    found: Option<Found<Head>>,
-    is_variant: bool,
-    is_forced: bool,
-    deadline: Deadline<'_>,
-) -> Option<Placement> {
-    match found {
-        Some(Found::Flawed { flaw: Flaw::Newer, .. }) => None,
-        None if !is_forced => None,
-        _ if is_variant => Some(Placement::Listed { replace: is_forced }),
-        Some(Found::Nothing) => Some(Placement::Alone { replace: is_forced }),
-        Some(Found::Entry(head)) if !is_forced && head.is_manifest => Some(Placement::Listed { replace: false }),
-        Some(Found::Entry(head)) if !is_forced => {
-            let is_of_no_use = tiers.rejected.contains(id, head.version) || tier.store.has_unsigned(id, deadline);
-            is_of_no_use.then_some(Placement::Alone { replace: true })
-        }
-        _ => Some(Placement::Alone { replace: true }),
     }
 }
 

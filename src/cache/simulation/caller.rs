@@ -6,22 +6,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::ledger::{Asker, Loss, Tick};
-use super::value::Kernel;
+use super::value::{GUARDED, JUDGED, Kernel};
 use super::world::{Bug, Weather, World};
 use crate::cache::{Acquired, Cache, Job, Load, Request, Verdict};
 use crate::dependencies::Build;
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::Ref;
 use crate::store::simulated::Place;
-use crate::store::{Id, Scope};
-
-/// The keys that have a variant for each device: by a guard, and by the request's `load`. Lower ones have one value.
-pub const GUARDED: u8 = 2;
-pub const JUDGED: u8 = 3;
-
-pub fn id_of(key: u8) -> Id {
-    Scope::new("simulation", "1").id_of([key][..].into())
-}
 
 /// What a call has told the ledger. It may end in the background.
 #[derive(Clone)]
@@ -53,6 +44,7 @@ impl Receipt {
             Build::current().unwrap().depends_on_guard([device]);
         }
         world.schedule.wait(None, Some(Duration::from_millis(1 << world.below(9))));
+        world.ledger.open().end_building(kernel.number);
         let fails = world.weather != Weather::Calm && world.one_in(8);
         if fails { Err(Error::new(ErrorKind::BuildFailed, "on purpose")) } else { Ok(kernel) }
     }
@@ -64,7 +56,7 @@ impl Receipt {
         let is_own = made.is_some() && number == made;
         made.inspect(|&made| ledger.end_making(made, is_own && self.reaches_stores));
         self.refresh.inspect(|&refresh| ledger.end_removal(refresh, is_own));
-        number.inspect(|&number| ledger.check_value(self.asker, id_of(self.asker.key), self.asked, number));
+        number.inspect(|&number| ledger.check_value(self.asker, self.asked, number));
         drop(ledger);
         outcome.ok().flatten()
     }
@@ -111,9 +103,6 @@ impl Caller {
         let device = if key < GUARDED { 0 } else { world.below(2) as u8 };
         let at_times = |rarity| world.weather != Weather::Calm && world.one_in(rarity);
 
-        let guard = |guard: &[u8]| guard == [device];
-        let fits = |value: &Kernel| world.ledger.open().fits(value.number, device);
-        let load = Load::new(|value| if fits(value) { Verdict::Use } else { Verdict::NotMine });
         let polls = Cell::new(world.below(12));
         let cancelled = || polls.replace(polls.get().saturating_sub(1)) == 0;
         let makes =
@@ -125,12 +114,26 @@ impl Caller {
             no_peer_wait: at_times(12),
             timeout: at_times(12).then(|| Duration::from_millis(world.below(200))),
             cancelled: at_times(12).then_some(&cancelled),
-            guard: (key == GUARDED).then_some(&guard),
-            load: (key == JUDGED).then_some(&load),
             ..Request::default()
         };
+        self.ask(Asker { process: self.process, key, device }, operation, request);
+    }
 
-        let asker = Asker { process: self.process, key, device };
+    /// Asks the stores for each variant of each key.
+    pub fn inspect(&mut self) {
+        for (key, device) in self.world.keys.clone().flat_map(|key| [(key, 0), (key, u8::from(key >= GUARDED))]) {
+            self.ask(Asker { process: self.process, key, device }, Operation::Get, Request::default());
+        }
+    }
+
+    fn ask(&mut self, asker: Asker, operation: Operation, request: Request<'_>) {
+        let (world, Asker { key, device, .. }) = (Arc::clone(&self.world), asker);
+        let guard = |guard: &[u8]| guard == [device];
+        let fits = |value: &Kernel| world.ledger.open().fits(value.number, device);
+        let load = Load::new(|value| if fits(value) { Verdict::Use } else { Verdict::NotMine });
+        let request =
+            Request { guard: (key == GUARDED).then_some(&guard), load: (key == JUDGED).then_some(&load), ..request };
+
         let receipt = self.begin(asker, operation, &request);
         if let Some(value) = self.perform(operation, &request, &receipt).and_then(|outcome| receipt.end(outcome)) {
             if world.has(Bug::LeaksValues) {
@@ -148,7 +151,7 @@ impl Caller {
         let flags = [if refresh { " refresh" } else { "" }, if memory_only { " memory_only" } else { "" }];
         let (Asker { process, key, device }, [refreshes, stays]) = (asker, flags);
         ledger.tell(process, format_args!("call {asked}: {operation:?} key {key} device {device}{refreshes}{stays}"));
-        let refresh = (refresh && reaches_stores).then(|| ledger.begin_removal(asker, Loss::Variant));
+        let refresh = (refresh && reaches_stores).then(|| ledger.begin_removal(asker, asked, Loss::Variant));
         Receipt { world, asker, asked, reaches_stores, refresh, made: Arc::default() }
     }
 
@@ -162,7 +165,7 @@ impl Caller {
         let (world, cache, asker) = (&self.world, &self.cache, receipt.asker);
         let key = &[asker.key][..];
         let remove = |asker, loss, removal: &dyn Fn() -> Result<()>| {
-            let number = world.ledger.open().begin_removal(asker, loss);
+            let number = world.ledger.open().begin_removal(asker, receipt.asked, loss);
             let outcome = removal();
             world.ledger.open().end_removal(number, outcome.is_ok());
             outcome
@@ -188,11 +191,14 @@ impl Caller {
                     Acquired::Miss(ticket) => receipt.build().ok().map(|value| ticket.publish(value)),
                 }));
             }
+            Operation::Put if world.has(Bug::PutsNothing) => {
+                return Some(cache.put("another key", request, receipt.make(true)).map(Some));
+            }
             Operation::Put => return Some(cache.put(key, request, receipt.make(true)).map(Some)),
             Operation::Prefetch => cache.prefetch(key),
             Operation::Flush => cache
                 .flush(request)
-                .map(|()| world.ledger.open().check_flush(asker.process, receipt.asked, &self.places, id_of)),
+                .map(|()| world.ledger.open().check_flush(asker.process, receipt.asked, &self.places)),
             Operation::Resize => {
                 cache.set_max_entries(world.below(3));
                 Ok(())
@@ -210,17 +216,5 @@ impl Caller {
             Operation::Clear => remove(asker, Loss::Everything, &|| cache.clear(true, true, false)),
         };
         Some(outcome.map(|()| None))
-    }
-
-    /// Without a fault on the way, asks the stores for each variant of each key, as `process` would.
-    pub fn inspect(&self) {
-        for (key, device) in self.world.keys.clone().flat_map(|key| [(key, 0), (key, u8::from(key >= GUARDED))]) {
-            let guard = |guard: &[u8]| guard == [device];
-            let fits = |value: &Kernel| self.world.ledger.open().fits(value.number, device);
-            let load = Load::new(|value| if fits(value) { Verdict::Use } else { Verdict::NotMine });
-            let request = Request { guard: Some(&guard), load: Some(&load), ..Request::default() };
-            let receipt = self.begin(Asker { process: self.process, key, device }, Operation::Get, &request);
-            receipt.end(self.cache.get(&[key][..], &request));
-        }
     }
 }

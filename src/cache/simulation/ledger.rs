@@ -4,6 +4,7 @@ use std::fmt::Arguments;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use super::value::{GUARDED, id_of, stored_values};
 use crate::store::Id;
 use crate::store::simulated::Place;
 
@@ -33,6 +34,8 @@ struct Making {
     /// When its call began.
     asked: Tick,
     ticks: Range<Tick>,
+    /// When the cache got it.
+    published: Tick,
     /// The cache took it, and was asked to store it.
     must_be_stored: bool,
 }
@@ -50,6 +53,8 @@ pub enum Loss {
 struct Removal {
     by: Asker,
     loss: Loss,
+    /// When its call began.
+    asked: Tick,
     ticks: Range<Tick>,
     has_succeeded: bool,
 }
@@ -117,18 +122,23 @@ impl Accounts {
 
     pub fn begin_making(&mut self, by: Asker, asked: Tick, fits_any_device: bool, is_put: bool) -> usize {
         let (ticks, number) = (self.tick()..NOT_YET, self.makings.len());
-        self.makings.push(Making { by, fits_any_device, is_put, asked, ticks, must_be_stored: false });
+        let published = if is_put { ticks.start } else { NOT_YET };
+        self.makings.push(Making { by, fits_any_device, is_put, asked, ticks, published, must_be_stored: false });
         self.tell(by.process, format_args!("makes value {number} of key {}", by.key));
         number
+    }
+
+    pub fn end_building(&mut self, number: usize) {
+        self.makings[number].published = self.tick();
     }
 
     pub fn end_making(&mut self, number: usize, must_be_stored: bool) {
         (self.makings[number].ticks.end, self.makings[number].must_be_stored) = (self.tick(), must_be_stored);
     }
 
-    pub fn begin_removal(&mut self, by: Asker, loss: Loss) -> usize {
+    pub fn begin_removal(&mut self, by: Asker, asked: Tick, loss: Loss) -> usize {
         let ticks = self.tick()..NOT_YET;
-        self.removals.push(Removal { by, loss, ticks, has_succeeded: false });
+        self.removals.push(Removal { by, loss, asked, ticks, has_succeeded: false });
         self.removals.len() - 1
     }
 
@@ -174,8 +184,8 @@ impl Accounts {
         })
     }
 
-    /// Of a value that a lookup has returned. `id` is its key's.
-    pub fn check_value(&mut self, asker: Asker, id: Id, asked: Tick, number: usize) {
+    /// Of a value that a lookup has returned.
+    pub fn check_value(&mut self, asker: Asker, asked: Tick, number: usize) {
         let (Asker { process, key, device }, made) = (asker, &self.makings[number]);
         let outdates = |removal: &Removal| {
             let since = removal.ticks.start;
@@ -190,33 +200,54 @@ impl Accounts {
             let was_brought_back = self.health[process].stale_read > since
                 || self.has_peer_made(process, since, |change| match change {
                     Change::WroteValue(written) => written == number,
-                    Change::WroteManifest(of) => of == id,
+                    Change::WroteManifest(of) => of == id_of(key),
                     Change::Deleted(_) => false,
                 });
             is_covered && made.ticks.start < since && !was_brought_back
         };
         let is_past = |removal: &&Removal| removal.has_succeeded && removal.ticks.end < asked;
         let is_stale = self.removals.iter().filter(is_past).any(|past| past.by.process == process && outdates(past));
+        let overtakes = |put: &Making| {
+            let is_of_build = put.is_put && put.by.process == made.by.process && put.by.key == key;
+            let is_past = put.must_be_stored && put.ticks.end < asked;
+            is_of_build && is_past && (made.ticks.start..made.published).contains(&put.published)
+        };
+        let is_overtaken = self.makings.iter().any(overtakes);
         let is_right = made.by.key == key && self.fits(number, device);
         self.require(is_right, format_args!("a wrong value: {number} for {asker:?}"));
         self.require(!is_stale || self.health[process].is_dead, format_args!("a stale value: {number} for {asker:?}"));
+        self.require(!is_overtaken, format_args!("a build beat a put: {number} for {asker:?}"));
     }
 
-    /// After a flush that was called at `asked`. A store may have a peer's value of the key instead.
-    pub fn check_flush(&mut self, process: usize, asked: Tick, places: &[Arc<Place>], id_of: impl Fn(u8) -> Id) {
+    /// Whether a store may lack a value, for a reason that is no fault of the flush that was called at `asked`.
+    fn may_be_gone(&self, made: &Making, asked: Tick) -> bool {
+        let (Asker { process, key, .. }, since) = (made.by, made.asked);
+        let is_of_key = |by: Asker| by.process == process && by.key == key;
+        let displaces = |other: &Making| {
+            // A put is no variant, and so takes the place of those that are on their way.
+            let is_rival = other.is_put && other.ticks.end > since && other.asked != since;
+            other.ticks.end > asked || is_rival && (key >= GUARDED || other.ticks.start < made.ticks.end)
+        };
+        let takes_away = |removal: &Removal| {
+            let is_of_all = removal.by.process == process && removal.loss == Loss::Everything;
+            (is_of_all || is_of_key(removal.by)) && removal.ticks.end > since && removal.asked != since
+        };
+        self.has_had_faults(process)
+            || self.makings.iter().any(|other| is_of_key(other.by) && displaces(other))
+            || self.removals.iter().any(takes_away)
+            || self.has_peer_made(process, since, |change| match change {
+                Change::Deleted(of) => of == id_of(key),
+                Change::WroteManifest(of) => of == id_of(key),
+                Change::WroteValue(written) => key >= GUARDED && self.makings[written].by.key == key,
+            })
+    }
+
+    /// After a flush that was called at `asked`. A store may have another value for the same device instead.
+    pub fn check_flush(&mut self, process: usize, asked: Tick, places: &[Arc<Place>]) {
         let is_lost = |made: &&Making| {
-            let (key, since, id) = (made.by.key, made.asked, id_of(made.by.key));
-            let is_of_key = |by: Asker| by.process == process && by.key == key;
-            let overlaps = |other: &Making| other.asked != since && overlap(&other.ticks, &(since..made.ticks.end));
-            let is_unsettled = |other: &Making| other.ticks.end > asked || other.is_put && overlaps(other);
-            let may_be_gone = self.has_had_faults(process)
-                || self.makings.iter().any(|other| is_of_key(other.by) && is_unsettled(other))
-                || self.has_peer_made(process, since, |change| matches!(change, Change::Deleted(of) if of == id))
-                || self.removals.iter().any(|removal| {
-                    let is_of_all = removal.by.process == process && removal.loss == Loss::Everything;
-                    (is_of_all || is_of_key(removal.by)) && removal.ticks.end > since
-                });
-            made.by.process == process && !may_be_gone && !places.iter().all(|place| place.has(id))
+            let Asker { key, device, .. } = made.by;
+            let has_it = |place| stored_values(place, key).into_iter().any(|number| self.fits(number, device));
+            made.by.process == process && !self.may_be_gone(made, asked) && !places.iter().all(has_it)
         };
         let lost = self.makings.iter().filter(|made| made.must_be_stored).find(is_lost).map(|made| made.by);
         self.require(lost.is_none(), format_args!("a flush lost a value: that of {lost:?}"));

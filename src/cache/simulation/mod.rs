@@ -11,9 +11,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use caller::{Caller, GUARDED, JUDGED};
+use caller::Caller;
 use ledger::Ledger;
-use value::{Kernel, Kernels};
+use value::{GUARDED, JUDGED, Kernel, Kernels, scope};
 use world::{Bug, Link, Weather, World};
 
 use super::{Cache, Options};
@@ -32,7 +32,7 @@ fn new_cache(
 ) -> Arc<Cache<Kernel>> {
     let schedule = Arc::clone(&world.schedule);
     let executor = Some(Executor::new(move |task| schedule.spawn(|| task.run())));
-    let options = Options { name: "simulation".into(), compat: "1".into(), executor, ..options };
+    let options = Options { name: scope().name.into(), compat: scope().compat.into(), executor, ..options };
     let cache = Cache::with_value_type(options, Kernels(Arc::clone(world)));
     // Without a link it only inspects.
     let read_only = link.is_none();
@@ -150,10 +150,12 @@ fn each_check_notices_a_planted_bug() {
     for (bug, expected) in [
         (Bug::LoadsAnotherValue, "a wrong value"),
         (Bug::ErasesNothing, "a stale value"),
+        (Bug::PutsNothing, "a build beat a put"),
         (Bug::LosesTickets, "a call never ends"),
         (Bug::LeaksValues, "a value was not destroyed once: Some(0)"),
         (Bug::DestroysValuesInUse, "a value was not destroyed once: Some(2)"),
         (Bug::StoresNothing, "a flush lost a value"),
+        (Bug::ListsNothing, "a flush lost a value"),
         (Bug::KeepsClaims, "a claim is left"),
         (Bug::ClaimsNothing, "a key was built again"),
     ] {

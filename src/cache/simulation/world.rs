@@ -17,10 +17,12 @@ use crate::sys::schedule::Schedule;
 pub enum Bug {
     LoadsAnotherValue,
     ErasesNothing,
+    PutsNothing,
     LosesTickets,
     LeaksValues,
     DestroysValuesInUse,
     StoresNothing,
+    ListsNothing,
     KeepsClaims,
     ClaimsNothing,
 }
@@ -95,6 +97,7 @@ impl Link {
             | (Some(Bug::StoresNothing), "PUT", false)
             | (Some(Bug::KeepsClaims), "DELETE", true)
             | (Some(Bug::ClaimsNothing), "PUT", true) => Service::Feigned,
+            (Some(Bug::ListsNothing), "PUT", false) if format::holds(call.body) == Holds::Manifest => Service::Feigned,
             _ if fault == Some(Fault::StaleRead) => Service::Stale,
             _ => Service::Proper,
         }

@@ -92,10 +92,6 @@ impl Place {
         read(&self.state.lock().unwrap().requests)
     }
 
-    pub fn has(&self, id: Id) -> bool {
-        self.state.lock().unwrap().objects.contains_key(&id.to_string())
-    }
-
     /// The processes whose leases are still there.
     pub fn claimants(&self) -> Vec<usize> {
         let state = self.state.lock().unwrap();
