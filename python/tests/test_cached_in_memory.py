@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import gc
 import os
 import sqlite3
 import sys
@@ -14,6 +15,7 @@ from unittest import mock
 import pytest
 
 from kilncache import Cache, HostStore, cached
+from kilncache._cached import decorator
 
 
 @pytest.fixture
@@ -286,3 +288,14 @@ def test_the_spies_leave_with_the_last_build():
     assert cached(lambda: os.stat in os.supports_fd)()
     after = os.stat, type(os.environ).__getitem__, threading.Thread.start
     assert list(map(id, before)) == list(map(id, after))
+
+
+def test_functions_past_the_limit_are_refused_until_others_have_gone(monkeypatch):
+    gc.collect()
+    monkeypatch.setattr(decorator, "MOST_FUNCTIONS", len(decorator._alive) + 2)
+    functions = [cached(lambda: 1), cached(lambda: 2)]
+    with pytest.raises(ValueError, match="the limit"):
+        cached(lambda: 3)
+    functions.pop()
+    gc.collect()
+    assert cached(lambda: 3)() == 3

@@ -6,6 +6,7 @@ import contextvars
 import functools
 import inspect
 import types
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
@@ -22,6 +23,10 @@ P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
 
+# At 16 KiB each, a program with more has a leak.
+MOST_FUNCTIONS = 1_000_000
+_alive: weakref.WeakSet[object] = weakref.WeakSet()
+
 
 class CachedFunction(_native.CachedFunction, Generic[P, R]):
     """A function that runs once for each set of arguments. Its `cache` holds the results."""
@@ -31,6 +36,9 @@ class CachedFunction(_native.CachedFunction, Generic[P, R]):
     def __init__(self, fn: Callable[P, R], cache: Cache[Any] | None, options: dict[str, Any]) -> None:
         if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
             raise TypeError(f"the result of {fn!r} can be used only once, so it cannot be cached: return a tuple")
+        if len(_alive) >= MOST_FUNCTIONS:
+            raise ValueError(f"{MOST_FUNCTIONS:,} functions are cached, which is the limit: decorate each only once")
+        _alive.add(self)
         named: Any = fn
         while isinstance(named, functools.partial):
             named = named.func
