@@ -98,6 +98,22 @@ def test_a_short_entry_leaves_no_chunk_of_the_long_one_that_it_replaces(valkey, 
     assert sorted(valkey.command("HKEYS", *valkey.keys(f"{prefix}*"))) == [b"0", b"head", b"size"]
 
 
+def test_an_entry_that_is_larger_than_maxmemory_is_refused_and_evicts_nothing(tmp_path, capfd):
+    with Valkey(tmp_path, "--maxmemory", 5 * CHUNK_SIZE, "--maxmemory-policy", "allkeys-lru") as server:
+        cache = new_cache(server.location())
+        cache.put("small", b"value")
+        cache.put("too large", bytes(6 * CHUNK_SIZE))
+        assert "larger than the server's maxmemory" in capfd.readouterr().err
+        cache.put("large", bytes(CHUNK_SIZE))
+        assert (cache.stats().store_writes, cache.stats().store_errors, len(server.keys())) == (2, 1, 2)
+
+
+def test_a_user_without_info_stores_an_entry_of_several_chunks(guarded):
+    location = f"redis://a%40b:100%25@{HOST}:{guarded.port}?prefix=team:"
+    new_cache(location).put("large", bytes(CHUNK_SIZE))
+    assert new_cache(location).erase("large")
+
+
 def test_a_certificate_from_another_authority_is_refused(valkey_tls, tmp_path, capfd):
     assert not round_trip(f"rediss://{HOST}:{valkey_tls.port}?ca={make_certificates(tmp_path)}")
     assert "certificate" in capfd.readouterr().err

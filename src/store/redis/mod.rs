@@ -38,7 +38,14 @@ const WRITE: &str = "
     if ARGV[4] == '0' then redis.call('PERSIST', KEYS[1]) else redis.call('PEXPIRE', KEYS[1], ARGV[4]) end
     return 1";
 
-const BEGIN: &str = "redis.call('HSET', KEYS[1], 'size', ARGV[1], 'head', ARGV[2]) redis.call('EXPIRE', KEYS[1], 3600)";
+/// Returns 0 for an entry that cannot fit, since filling it would evict all others. A user may lack the right to `INFO`.
+///
+/// The arguments: the size, and the head.
+const BEGIN: &str = "
+    local most = tonumber(string.match(tostring(redis.pcall('INFO', 'memory')), '%smaxmemory:(%d+)') or 0)
+    if most > 0 and tonumber(ARGV[1]) > most then return 0 end
+    redis.call('HSET', KEYS[1], 'size', ARGV[1], 'head', ARGV[2])
+    return redis.call('EXPIRE', KEYS[1], 3600)";
 
 /// The arguments: how many fields there should be, whether to replace, and the expiry or 0.
 const COMMIT: &str = "
@@ -185,10 +192,17 @@ impl Backend for Redis {
         let draft = format!("{key}.{}.tmp", new_token());
         let mut commit = script(COMMIT, &[&draft, &key]);
         commit.arg(chunks.len() + 2).arg(u8::from(replace)).arg(self.expire_ms);
-        let run = |command: &Cmd| self.client.run::<()>(Access::Write, &key, command, deadline);
-        run(script(BEGIN, &[&draft]).arg(entry.len()).arg(head))?;
-        let filled =
-            chunks.enumerate().try_for_each(|(number, chunk)| run(cmd("HSET").arg(&draft).arg(number).arg(chunk)));
+        if !self.client.run::<bool>(
+            Access::Write,
+            &key,
+            script(BEGIN, &[&draft]).arg(entry.len()).arg(head),
+            deadline,
+        )? {
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, "an entry is larger than the server's maxmemory"));
+        }
+        let filled = chunks.enumerate().try_for_each(|(number, chunk)| {
+            self.client.run::<()>(Access::Write, &key, cmd("HSET").arg(&draft).arg(number).arg(chunk), deadline)
+        });
         filled.inspect_err(|_| _ = self.client.run::<()>(Access::Upkeep, &key, cmd("DEL").arg(&draft), deadline))?;
         self.client.run(Access::Write, &key, &commit, deadline)
     }
