@@ -22,7 +22,7 @@ pub struct Findings {
     /// The first that it met.
     pub obstacle: Option<Obstacle>,
     /// The request has a `load`, so an entry that it has not seen may be for others.
-    has_load: bool,
+    pub(super) has_load: bool,
     /// The versions that the request's `load` has left to others. The new value joins them.
     pub(super) declined: Vec<u64>,
     /// What a store's manifest lists in vain.

@@ -91,10 +91,13 @@ pub struct Caller {
 impl Caller {
     fn draw_operation(&self) -> Operation {
         use Operation::*;
-        let gentle = [Probe, Get, Get, GetOrCreate, GetOrCreate, Acquire, GetOrStart, Prefetch, Flush, Resize];
-        let rough = [GetOrCreate, Get, Put, Put, Erase, Erase, Reject, ClearMemory, ClearMemory, Clear];
-        let operations = if self.world.weather == Weather::Calm || self.world.one_in(2) { gentle } else { rough };
-        operations[self.world.below(operations.len() as u64) as usize]
+        let gentle = [Probe, Get, Get, GetOrCreate, Acquire, GetOrStart, Prefetch, Flush, Resize];
+        let rough = [Put, Put, Put, Erase, Erase, Erase, Reject, Reject, ClearMemory, ClearMemory, Clear];
+        match self.world.below(5) {
+            0 | 1 if self.world.weather != Weather::Calm => self.world.by_habit(&rough),
+            0..=2 => self.world.by_habit(&gentle),
+            _ => GetOrCreate,
+        }
     }
 
     pub fn call(&mut self) {
@@ -108,8 +111,8 @@ impl Caller {
         let makes =
             matches!(operation, Operation::GetOrCreate | Operation::Acquire | Operation::GetOrStart | Operation::Put);
         let request = Request {
-            refresh: makes && at_times(3),
-            memory_only: at_times(10),
+            refresh: makes && at_times(world.by_habit(&[2, 2, 3, 5, 100])),
+            memory_only: at_times(world.by_habit(&[3, 10, 10, 100, 100, 100, 100, 100])),
             no_wait: at_times(12),
             no_peer_wait: at_times(12),
             timeout: at_times(12).then(|| Duration::from_millis(world.below(200))),

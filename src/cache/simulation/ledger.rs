@@ -222,18 +222,17 @@ impl Accounts {
     /// Whether a store may lack a value, for a reason that is no fault of the flush that was called at `asked`.
     fn may_be_gone(&self, made: &Making, asked: Tick) -> bool {
         let (Asker { process, key, .. }, since) = (made.by, made.asked);
-        let is_of_key = |by: Asker| by.process == process && by.key == key;
         let displaces = |other: &Making| {
             // A put is no variant, and so takes the place of those that are on their way.
             let is_rival = other.is_put && other.ticks.end > since && other.asked != since;
             other.ticks.end > asked || is_rival && (key >= GUARDED || other.ticks.start < made.ticks.end)
         };
         let takes_away = |removal: &Removal| {
-            let is_of_all = removal.by.process == process && removal.loss == Loss::Everything;
-            (is_of_all || is_of_key(removal.by)) && removal.ticks.end > since && removal.asked != since
+            let is_of_key = removal.loss == Loss::Everything || removal.by.key == key;
+            is_of_key && removal.ticks.end > since && removal.asked != since
         };
         self.has_had_faults(process)
-            || self.makings.iter().any(|other| is_of_key(other.by) && displaces(other))
+            || self.makings.iter().any(|other| other.by.process == process && other.by.key == key && displaces(other))
             || self.removals.iter().any(takes_away)
             || self.has_peer_made(process, since, |change| match change {
                 Change::Deleted(of) => of == id_of(key),

@@ -95,6 +95,7 @@ fn simulate(seed: u64, bug: Option<Bug>, tells_story: bool) -> (Option<String>, 
         schedule: Arc::clone(&schedule),
         ledger: ledger.clone(),
         bug,
+        habits: (0..1 << (1 + below(4))).map(|_| schedule.random()).collect(),
     });
     let processes: Vec<_> = (0..=below(4)).map(|_| draw_places(&world)).collect();
 
@@ -105,6 +106,9 @@ fn simulate(seed: u64, bug: Option<Bug>, tells_story: bool) -> (Option<String>, 
     let inspect = move || {
         own.ledger.open().is_inspecting = true;
         for (process, places) in processes.into_iter().enumerate() {
+            // Dropping a cache flushes it.
+            let now = own.ledger.open().tick();
+            own.ledger.open().check_flush(process, now, &places);
             if !own.ledger.open().has_had_faults(process) {
                 let cache = new_cache(&own, process, &places, None, Options::default());
                 Caller { world: Arc::clone(&own), process, cache, places, held: None }.inspect();

@@ -41,6 +41,9 @@ pub struct World {
     pub ledger: Ledger,
     pub weather: Weather,
     pub bug: Option<Bug>,
+    /// Random numbers, which make this run's choices among operations and among faults. A run that repeats a few of
+    /// each reaches deeper than one that has all.
+    pub habits: Vec<u64>,
     pub keys: Range<u8>,
     /// The bucket, and then each machine's directory.
     pub places: [Arc<Place>; 3],
@@ -53,6 +56,10 @@ impl World {
 
     pub fn one_in(&self, count: u64) -> bool {
         self.below(count) == 0
+    }
+
+    pub fn by_habit<T: Copy>(&self, choices: &[T]) -> T {
+        choices[(self.habits[self.below(self.habits.len() as u64) as usize] % choices.len() as u64) as usize]
     }
 
     pub fn has(&self, bug: Bug) -> bool {
@@ -80,8 +87,8 @@ impl Link {
     fn draw_fault(&self, call: &Call<'_>) -> Option<Fault> {
         use Fault::{Death, LostAnswer, Refusal, StaleRead, Stall};
         let Weather::Foul(rarity) = self.world.weather else { return None };
-        let faults = [Refusal, Refusal, Refusal, Refusal, LostAnswer, LostAnswer, LostAnswer, StaleRead, Stall, Death];
-        let fault = self.world.one_in(rarity).then(|| faults[self.world.below(faults.len() as u64) as usize])?;
+        let faults = [Refusal, Refusal, Refusal, LostAnswer, LostAnswer, LostAnswer, StaleRead, Stall, Death];
+        let fault = self.world.one_in(rarity).then(|| self.world.by_habit(&faults))?;
         let is_possible = match fault {
             StaleRead => call.method == "GET" && call.place.is_bucket,
             Refusal | LostAnswer => call.place.is_bucket || !call.is_for_lease(),
