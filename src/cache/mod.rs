@@ -507,7 +507,7 @@ mod tests {
     use super::*;
     use crate::store::{Payload, StoreOptions};
 
-    struct Text;
+    pub struct Text;
 
     impl ValueType<String> for Text {
         fn is_serializable(&self) -> bool {

@@ -4,6 +4,7 @@
 
 mod caller;
 mod ledger;
+mod scenes;
 mod value;
 mod world;
 
