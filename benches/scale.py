@@ -15,8 +15,9 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from clouds import MinIO
+from clouds import Azurite, Gcs, MinIO, Nginx
 from servers import SeaweedFS, Valkey
 
 import kilncache
@@ -125,7 +126,7 @@ def run_step(case: str, step: str, size: int, store: str, folder: str) -> list[f
     return [time.perf_counter() - started, usage.ru_maxrss / 1024]
 
 
-def compare(title: str, case: str, steps: list[str], usual: int, server: type[Valkey | MinIO] | None = None) -> None:
+def compare(title: str, case: str, steps: list[str], usual: int, server: Callable[[Path], Any] | None = None) -> None:
     rows = []
     for size in (usual, 10 * usual):
         with contextlib.ExitStack() as stack:
@@ -138,7 +139,7 @@ def compare(title: str, case: str, steps: list[str], usual: int, server: type[Va
 
 
 def main() -> None:
-    os.environ.update(SeaweedFS.environment)
+    os.environ.update(SeaweedFS.environment | Azurite.environment)
     print(f"{'':<40}{'seconds':>9}{'MiB':>7}{'10x: s':>9}{'MiB':>7}{'ratio':>8}")
     both = ["store", "load"]
     compare("dependencies", "dependencies", both, 1000)
@@ -146,7 +147,8 @@ def main() -> None:
     compare("queued lookups", "lookups", ["build"], 10_000)
     compare("@cached functions", "functions", both, 1000)
     compare("entries in a record", "record", ["store", "report"], 10_000)
-    for name, server in (("a directory", None), ("Redis", Valkey), ("S3", MinIO)):
+    servers = {"a directory": None, "Redis": Valkey, "S3": MinIO, "Azure": Azurite, "GCS": Gcs, "HTTP": Nginx}
+    for name, server in servers.items():
         compare(f"MiB in {name}", "value", both, 100, server)
 
 

@@ -74,7 +74,7 @@ bench-savings: bench-package torch $(DEPS)/numba-$(firstword $(NUMBA))/.stamp $(
 bench-explaining: bench-package
 	$(BENCH_PYTHON) benches/explaining.py
 
-bench-scale: bench-package servers
+bench-scale: bench-package clouds
 	$(BENCH_PYTHON) benches/scale.py $(BENCH_BUILD)/bin/kilncache
 
 bench-background: bench-package servers
