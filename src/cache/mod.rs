@@ -12,6 +12,7 @@ mod options;
 mod owner;
 mod packed;
 mod prometheus;
+mod put;
 mod record;
 mod report;
 mod resolve;
@@ -19,6 +20,8 @@ mod shared;
 #[cfg(all(test, feature = "s3"))]
 mod simulation;
 mod stats;
+#[cfg(test)]
+mod tests;
 mod turn;
 
 use std::fmt::Display;
@@ -37,19 +40,18 @@ pub use options::{Load, Options, Request, UNLIMITED, Value, ValueType, Verdict};
 pub use owner::{Owner, OwnerId};
 pub use report::{Format, Resident, hit_rate};
 use resolve::{Resolver, Scratch};
-use shared::{Shared, State};
+use shared::Shared;
 pub use stats::Stats;
 
 use crate::counter::Counter;
 use crate::deadline::{Cancellation, Deadline};
 use crate::error::{Error, Result};
-use crate::flight::Refresh;
 use crate::intent::Aim;
 use crate::key::{Key, KeyKind, OwnedKey};
 use crate::log::{self, Level};
-use crate::memory::{Attempt, Budget, Departure, Memory, Reader, Ref, Room, Thread};
+use crate::memory::{Attempt, Budget, Departure, Memory, Reader, Ref, Thread};
 use crate::store::{Store, stores_from_environment};
-use crate::tiers::{Claims, Findings, StoreStats};
+use crate::tiers::{Findings, StoreStats};
 
 /// A bounded map from keys to values, in which each missing value is built once however many threads ask for it.
 pub struct Cache<V: Value> {
@@ -259,64 +261,9 @@ impl<V: Value> Cache<V> {
     /// Never waits for a build: one in flight is completed with this value.
     pub fn put<'k>(&self, key: impl Into<Key<'k>>, request: &Request<'_>, value: V) -> Result<Ref<V>> {
         let (mut scratch, cancellation) = (Scratch::default(), Cancellation::new(request.cancelled));
-        let (shared, deadline) = (&self.shared, cancellation.deadline());
         let key = self.keys.resolve(key.into(), request, true, &mut scratch)?;
-        let (facts, fit) = (shared.new_facts(key.key, 0, request.memory_only), Fit::of(request));
-        let entry = shared.new_entry(Room::new(key.key)?, key, value, facts, None);
-        if shared.bypasses(key.key) {
-            return Ok(entry);
-        }
-        if shared.mode == Mode::Verify
-            && !request.refresh
-            && let Ok(Looked::Hit(cached)) =
-                (Lookup { shared, key, intent: request.intent(Aim::Read), fit, deadline }).find()
-        {
-            explain::verify(shared, &cached, &entry);
-            return Ok(entry);
-        }
-        let insert = |state: &mut State<V>, findings: &mut Findings| {
-            if !request.refresh
-                && let Some(present) = state.memory.get(key)
-            {
-                return Err(present);
-            }
-            let refresh = request.refresh.then(Refresh::begin).or_else(|| state.flights.last_refresh(key));
-            // A value that stays in memory cannot stand in for one that is to replace what the stores have.
-            if request.memory_only && state.flights.get(key).is_some_and(|flight| flight.refresh().is_some()) {
-                state.flights.set_aside(key);
-            }
-            // The flight is handed out so that the last hold on it, and so on a value, does not end under the lock.
-            let flight = state.flights.take_attached(key);
-            if !request.memory_only {
-                state.flights.supersede(key, refresh);
-            }
-            flight.iter().for_each(|flight| flight.finish(&entry));
-            if request.refresh {
-                state.memory.remove(key);
-                state.jobs.detach(key);
-            }
-            state.memory.insert_new(&entry, 0);
-            Ok((shared.begin_upload(&entry, std::mem::take(findings), refresh.is_some()), flight))
-        };
-        let mut findings = Findings::new(request.load.is_some());
-        let (upload, _flight) = loop {
-            match shared.locked(|state| insert(state, &mut findings)) {
-                Ok(inserted) => break inserted,
-                Err(present) if fit.accepts(shared, &present, &mut findings, deadline)? => {
-                    fit.pass_on_dependencies(&present);
-                    return Ok(present);
-                }
-                Err(unfit) => shared.locked(|state| state.memory.remove_entry(&unfit, Departure::Evicted)),
-            }
-        };
-        if let Some(upload) = upload {
-            shared.journal.note(key.key);
-            shared.record("stored", key.key).iter_mut().for_each(|span| span.set("built_ns", facts.version));
-            // A refresh that gave up would leave the older value in the stores.
-            let deadline = if upload.is_refresh { Deadline::NEVER } else { deadline };
-            miss::store(shared, upload, &entry, true, Claims::default(), deadline);
-        }
-        Ok(entry)
+        let (intent, fit, deadline) = (request.intent(Aim::Read), Fit::of(request), cancellation.deadline());
+        put::put(Lookup { shared: &self.shared, key, intent, fit, deadline }, value)
     }
 
     /// Removes the entry from memory and from the writable stores, and says whether it was in any. A build in flight
@@ -499,51 +446,5 @@ impl<V: Value> Drop for Cache<V> {
         if self.closes_on_drop {
             self.close();
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::store::{Payload, StoreOptions};
-
-    pub struct Text;
-
-    impl ValueType<String> for Text {
-        fn is_serializable(&self) -> bool {
-            true
-        }
-
-        fn serialize(&self, value: &String, out: &mut Vec<u8>) -> Result<()> {
-            out.extend(value.bytes());
-            Ok(())
-        }
-
-        fn deserialize(&self, payload: Payload) -> Result<String> {
-            Ok(String::from_utf8_lossy(&payload).into())
-        }
-    }
-
-    #[test]
-    fn a_store_of_one_file_and_one_row_loads_replaces_rejects_and_erases() -> Result<()> {
-        let store = Store::open(Some("toy://a".as_ref()), StoreOptions::default())?;
-        let [first, second] = [(); 2].map(|()| {
-            Cache::with_value_type(Options { compat: "1".into(), max_entries: 0, ..Options::default() }, Text)
-        });
-        first.attach(&store).and(second.attach(&store))?;
-        let (plain, refresh) = (Request::default(), Request { refresh: true, ..Request::default() });
-        let stored = || second.get("key", &plain).unwrap().map(|value| value.to_string());
-
-        let old = first.get_or_create("key", &plain, || Ok::<_, Error>("old".into()))?;
-        assert_eq!(stored().unwrap(), "old");
-        let new = first.put("key", &refresh, "new".into())?;
-        first.reject(&old);
-        assert_eq!(stored().unwrap(), "new");
-        first.reject(&new);
-        assert_eq!(stored(), None);
-        first.put("key", &plain, "last".into())?;
-        assert!(second.erase("key", &plain)? && stored().is_none());
-        assert_eq!(first.stats().store_errors + second.stats().store_errors, 0);
-        Ok(())
     }
 }
