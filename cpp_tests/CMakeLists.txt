@@ -9,11 +9,20 @@ add_library(kiln_test_harness STATIC support/harness.cpp support/threads.cpp)
 target_link_libraries(kiln_test_harness PUBLIC Threads::Threads)
 kiln_strict(kiln_test_harness)
 
+# Parsing these would take half of each file's time.
+target_include_directories(kiln_test_harness PRIVATE ../include)
+target_precompile_headers(kiln_test_harness PRIVATE <filesystem> <kilncache.hpp> <random> <thread>)
+set(precompiled kiln_test_harness)
+
 # A program of TEST cases, each of which ctest runs as its own process.
 function(kiln_test_program name)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE kiln_test_harness)
   kiln_strict(${name})
+  # A program of one file has flags of its own.
+  if(precompiled AND ARGC GREATER 2)
+    target_precompile_headers(${name} REUSE_FROM ${precompiled})
+  endif()
   set(has_cases FALSE)
   foreach(source IN LISTS ARGN)
     file(STRINGS "${source}" cases REGEX "^TEST\\(")

@@ -20,9 +20,10 @@ configure: tools xla
 library: configure
 	$(COMPILE) $(BUILD) --target kilncache_cargo
 
-# Leaves a package for PYTHONPATH=$(BUILD)-python/site.
+# Leaves a package for PYTHONPATH=$(BUILD)-python/site. The suites start it hundreds of times, and may write no bytecode.
 python: configure-python
 	$(COMPILE) $(BUILD)-python -j $(JOBS)
+	$(VENV)/bin/python -m compileall -q python/kilncache $(BUILD)-python/site
 
 configure-python: tools python-tools
 	$(CONFIGURE) -B $(BUILD)-python -DKILN_BUILD_PYTHON=ON -DPython_EXECUTABLE="$(VENV)/bin/python" \
