@@ -432,8 +432,8 @@ impl<V: Value> Ticket<V> {
         let keep = |state: &mut State<V>, standing| {
             let standing = if is_sound || intent.refresh { standing } else { Standing::Detached };
             let read = Ref::dependencies(&entry).map_or(&[][..], |dependencies| &dependencies.list);
-            // The builds that run beside this one would replace it in the stores, unless it is a variant.
-            let stands_alone = standing == Standing::Attached && !intent.memory_only && !findings.make_a_variant(read);
+            // The builds that run beside this one would replace it in the stores, unless it may be a variant.
+            let stands_alone = standing == Standing::Attached && !intent.memory_only && findings.serve_all(read);
             let refresh = match standing {
                 Standing::Detached => return None,
                 _ if intent.refresh => flight.refresh(),

@@ -154,9 +154,7 @@ impl<V: Value> Shared<V> {
     #[inline(always)]
     pub fn begin_upload(&self, entry: &Ref<V>, findings: Findings, is_refresh: bool) -> Option<Upload> {
         let stores = self.tiers.stores().filter(|_| Ref::facts(entry).version != 0)?;
-        if is_refresh
-            || !findings.make_a_variant(Ref::dependencies(entry).map_or(&[], |dependencies| &dependencies.list))
-        {
+        if is_refresh || findings.serve_all(Ref::dependencies(entry).map_or(&[], |dependencies| &dependencies.list)) {
             self.tiers.pending.cancel(Ref::hashed_key(entry));
         }
         Some(Upload::begin(&self.tiers, stores, entry.clone(), findings, is_refresh))

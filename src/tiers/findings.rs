@@ -22,7 +22,7 @@ pub struct Findings {
     /// The first that it met.
     pub obstacle: Option<Obstacle>,
     /// The request has a `load`, so an entry that it has not seen may be for others.
-    pub(super) has_load: bool,
+    has_load: bool,
     /// The versions that the request's `load` has left to others. The new value joins them.
     pub(super) declined: Vec<u64>,
     /// What a store's manifest lists in vain.
@@ -41,9 +41,14 @@ impl Findings {
         head.is_manifest || self.has_load
     }
 
-    /// Whether a value with these dependencies stands beside the key's others, and not in their place.
-    pub fn make_a_variant(&self, dependencies: &[Dependency]) -> bool {
+    /// Whether a value with these dependencies is known to stand beside others of its key, and so needs a manifest.
+    pub(super) fn make_a_variant(&self, dependencies: &[Dependency]) -> bool {
         !dependencies.is_empty() || !self.declined.is_empty()
+    }
+
+    /// Whether such a value serves whoever asks for its key. Only then may it take the place of those that are on their way.
+    pub fn serve_all(&self, dependencies: &[Dependency]) -> bool {
+        !self.has_load && !self.make_a_variant(dependencies)
     }
 
     /// `version` is 0 for a value that no store has.

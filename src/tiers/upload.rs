@@ -87,12 +87,11 @@ impl Upload {
         let id = tiers.scope.id_of(built.key);
         // Beside read-only stores alone, a refresh changes only memory, as every other call does.
         let is_refresh = self.is_refresh && writable(&self.stores).next().is_some();
-        let can_join = self.findings.has_load || self.findings.make_a_variant(built.dependencies);
         let wants_it = |tier: &Tier| built.is_worth_storing && tier.store.is_writable();
 
         // Once the way is clear, a variant joins those that were stored in the meantime.
         let is_behind = self.must_replace && !self.write.wait_for_earlier_removals(deadline);
-        let is_forced = is_refresh || is_behind || self.must_replace && !can_join;
+        let is_forced = is_refresh || is_behind || self.must_replace && self.findings.serve_all(built.dependencies);
 
         let findings = &self.findings;
         let writing = Writing { tiers, key: built.key, id, dependencies: built.dependencies, findings, deadline };

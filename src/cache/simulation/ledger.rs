@@ -223,9 +223,9 @@ impl Accounts {
     fn may_be_gone(&self, made: &Making, asked: Tick) -> bool {
         let (Asker { process, key, .. }, since) = (made.by, made.asked);
         let displaces = |other: &Making| {
-            // A put is no variant, and so takes the place of those that are on their way.
+            // A put has no guard, and so takes the place of those that are on their way.
             let is_rival = other.is_put && other.ticks.end > since && other.asked != since;
-            other.ticks.end > asked || is_rival && (key >= GUARDED || other.ticks.start < made.ticks.end)
+            other.ticks.end > asked || is_rival && (key == GUARDED || other.ticks.start < made.ticks.end)
         };
         let takes_away = |removal: &Removal| {
             let is_of_key = removal.loss == Loss::Everything || removal.by.key == key;

@@ -185,3 +185,20 @@ fn a_waiter_is_not_served_a_value_that_was_rejected_while_it_loaded() {
     cache.get("key", &Request { load: Some(&load), ..Request::default() }).unwrap();
     assert_eq!(waiter.lock().unwrap().take().unwrap().join().unwrap(), None);
 }
+
+#[test]
+fn a_build_that_was_set_aside_is_stored_beside_a_later_one_for_another_load() {
+    let (_, cache, peer) = cast(&["bucket"]);
+    let build = |value: &str, meanwhile: &dyn Fn()| {
+        let create = || {
+            meanwhile();
+            Ok::<_, Error>(value.into())
+        };
+        cache.get_or_create("key", &Request { load: Some(&only(value)), ..Request::default() }, create).unwrap();
+    };
+    build("first", &|| {
+        cache.clear_memory();
+        build("second", &|| {});
+    });
+    assert!(has_variant(&peer, "first") && has_variant(&peer, "second"));
+}
