@@ -5,8 +5,9 @@ use std::fmt::Arguments;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use super::keys::{GUARDED, JUDGED};
 use super::ledger::{Asker, Loss, Tick};
-use super::value::{GUARDED, JUDGED, Kernel};
+use super::value::Kernel;
 use super::world::{Bug, Weather, World};
 use crate::cache::{Acquired, Cache, Job, Load, Request, Verdict};
 use crate::dependencies::Build;

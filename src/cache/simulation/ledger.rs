@@ -4,7 +4,7 @@ use std::fmt::Arguments;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::value::{GUARDED, id_of, stored_values};
+use super::keys::{GUARDED, id_of, stored_values};
 use crate::store::Id;
 use crate::store::simulated::Place;
 

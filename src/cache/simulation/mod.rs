@@ -3,6 +3,7 @@
 //! The caches, their tiers and the leases are the real ones. `make simulate` runs many seeds, or replays one.
 
 mod caller;
+mod keys;
 mod ledger;
 mod scenes;
 mod value;
@@ -13,8 +14,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use caller::Caller;
+use keys::{GUARDED, JUDGED, scope};
 use ledger::Ledger;
-use value::{GUARDED, JUDGED, Kernel, Kernels, scope};
+use value::{Kernel, Kernels};
 use world::{Bug, Link, Weather, World};
 
 use super::{Cache, Options};
@@ -33,7 +35,7 @@ fn new_cache(
 ) -> Arc<Cache<Kernel>> {
     let schedule = Arc::clone(&world.schedule);
     let executor = Some(Executor::new(move |task| schedule.spawn(|| task.run())));
-    let options = Options { name: scope().name.into(), compat: scope().compat.into(), executor, ..options };
+    let options = Options { name: scope().name, compat: scope().compat, executor, ..options };
     let cache = Cache::with_value_type(options, Kernels(Arc::clone(world)));
     // Without a link it only inspects.
     let read_only = link.is_none();

@@ -1,40 +1,11 @@
-//! The keys and values of a run. A value is a number from the ledger, which counts its copies.
+//! The values of a run. Each is a number from the ledger, which counts its copies.
 
 use std::sync::Arc;
 
 use super::world::{Bug, World};
 use crate::cache::ValueType;
-use crate::deadline::Deadline;
 use crate::error::Result;
-use crate::store::simulated::{Flawless, Place};
-use crate::store::{Contents, Found, Id, Payload, Scope, Store, StoreOptions};
-
-/// The keys that have a variant for each device: by a guard, and by the request's `load`. Lower ones have one value.
-pub const GUARDED: u8 = 2;
-pub const JUDGED: u8 = 3;
-
-pub fn scope() -> Scope {
-    Scope::new("simulation", "1")
-}
-
-pub fn id_of(key: u8) -> Id {
-    scope().id_of([key][..].into())
-}
-
-/// Those of a key that a reader would find there at this moment.
-pub fn stored_values(place: &Arc<Place>, key: u8) -> Vec<usize> {
-    let store = Store::new(place.open(usize::MAX, Arc::new(Flawless)), StoreOptions::default(), Vec::new());
-    let load = |listed| match store.load(&scope(), [key][..].into(), id_of(key), listed, Deadline::NEVER).unwrap() {
-        Found::Entry((_, contents)) => Some(contents),
-        Found::Nothing | Found::Flawed { .. } => None,
-    };
-    let entries = match load(None) {
-        Some(Contents::Manifest(manifest)) => manifest.versions().filter_map(|version| load(Some(version))).collect(),
-        alone => Vec::from_iter(alone),
-    };
-    let number = |entry| if let Contents::Value(stored) = entry { Some(stored.payload[0].into()) } else { None };
-    entries.into_iter().filter_map(number).collect()
-}
+use crate::store::Payload;
 
 pub struct Kernel {
     pub number: usize,
