@@ -1,5 +1,6 @@
 """What only a Redis location has."""
 
+import os
 from urllib.parse import quote
 
 import pytest
@@ -8,6 +9,8 @@ from servers import HOST, Valkey, ValkeyCluster, make_certificates
 from shelves import CHUNK_SIZE
 
 PASSWORD = "p@ss:w/rd=?#& é"
+# Takes two chunks, even compressed.
+LONG = os.urandom(CHUNK_SIZE)
 
 
 @pytest.fixture(scope="module")
@@ -87,13 +90,13 @@ def test_an_entry_expires_only_on_request_and_from_its_last_use(valkey, prefix):
 
 
 def test_an_entry_of_several_chunks_does_not_depend_on_the_copy_of_its_head(valkey, prefix):
-    new_cache(valkey.location(prefix)).put("key", bytes(CHUNK_SIZE))
+    new_cache(valkey.location(prefix)).put("key", LONG)
     valkey.command("HSET", *valkey.keys(f"{prefix}*"), "head", "damaged")
-    assert new_cache(valkey.location(prefix)).get("key") == bytes(CHUNK_SIZE)
+    assert new_cache(valkey.location(prefix)).get("key") == LONG
 
 
 def test_a_short_entry_leaves_no_chunk_of_the_long_one_that_it_replaces(valkey, prefix):
-    for value in (bytes(2 * CHUNK_SIZE), b"short"):
+    for value in (os.urandom(2 * CHUNK_SIZE), b"short"):
         new_cache(valkey.location(prefix)).put("key", value, refresh=True)
     assert sorted(valkey.command("HKEYS", *valkey.keys(f"{prefix}*"))) == [b"0", b"head", b"size"]
 
@@ -102,15 +105,15 @@ def test_an_entry_that_is_larger_than_maxmemory_is_refused_and_evicts_nothing(tm
     with Valkey(tmp_path, "--maxmemory", 5 * CHUNK_SIZE, "--maxmemory-policy", "allkeys-lru") as server:
         cache = new_cache(server.location())
         cache.put("small", b"value")
-        cache.put("too large", bytes(6 * CHUNK_SIZE))
+        cache.put("too large", os.urandom(6 * CHUNK_SIZE))
         assert "larger than the server's maxmemory" in capfd.readouterr().err
-        cache.put("large", bytes(CHUNK_SIZE))
+        cache.put("large", LONG)
         assert (cache.stats().store_writes, cache.stats().store_errors, len(server.keys())) == (2, 1, 2)
 
 
 def test_a_user_without_info_stores_an_entry_of_several_chunks(guarded):
     location = f"redis://a%40b:100%25@{HOST}:{guarded.port}?prefix=team:"
-    new_cache(location).put("large", bytes(CHUNK_SIZE))
+    new_cache(location).put("large", LONG)
     assert new_cache(location).erase("large")
 
 
@@ -185,5 +188,5 @@ def test_an_entry_is_read_and_written_at_each_stage_of_its_slots_migration(tmp_p
         for node in (target, source, third):
             node.command("CLUSTER", "SETSLOT", slot, "NODE", target_id)
         assert read() == b"second"
-        assert rebuild(bytes(CHUNK_SIZE))
+        assert rebuild(LONG)
         assert (target.keys(), cache.stats().store_errors) == ([key], 0)
