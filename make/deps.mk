@@ -31,6 +31,7 @@ WITH_NODE = PATH="$$PATH:$(DEPS)/node/bin"
 tools: $(VENV)/.tools
 lint-tools: $(VENV)/.lint
 python-tools: $(VENV)/.python
+remote-tools: $(VENV)/.remote
 packaging-tools: $(DEPS)/packaging/.stamp
 xla: $(DEPS)/xla/.stamp
 jax: $(VENV)/.jax
@@ -196,4 +197,4 @@ $(DEPS)/bazel/.stamp:
 $(DEPS)/recipe-tools/.stamp:
 	$(call CONDA_CREATE,actionlint=1.7.12 rattler-build=0.63.0)
 
-.PHONY: tools lint-tools python-tools packaging-tools xla jax torch servers clouds cross-tools libraries peers
+.PHONY: tools lint-tools python-tools remote-tools packaging-tools xla jax torch servers clouds cross-tools libraries peers

@@ -15,8 +15,10 @@ test: test-rust test-layers test-loom test-cpp test-abi test-release test-python
 endif
 
 # Each further suite has a large dependency, which its target installs.
-test-all: test test-examples test-jax-newest test-libtorch test-ffi test-torch test-adapters test-serving-short test-gt4py \
-	test-remote test-soak
+test-all: test test-examples test-jax-newest test-libtorch test-ffi test-compilers test-remote test-soak
+
+# These need only the Python package.
+test-compilers: test-torch test-adapters test-serving-short test-gt4py
 
 # Each supported version of a framework. Too slow for every change.
 test-wide: test-jax test-jax-wide test-jax-newest $(OLDER_JAX_TESTS) test-flax-oldest test-torchref test-torch-xla \
@@ -97,7 +99,7 @@ test-free-threaded: tools $(FREE_THREADED)/.pytest
 # `cargo test` builds the example in the same profile, so after test-rust it is up to date.
 test-remote: WHICH := not wide
 test-remote-wide: WHICH := wide
-test-remote test-remote-wide: configure python jax clouds $(VENV)/.remote
+test-remote test-remote-wide: configure python jax clouds remote-tools
 	$(COMPILE) $(BUILD) -j $(JOBS) --target kilncache_cargo xla_executor story_c story_cpp
 	cargo build --locked --profile test --example story $(CARGO_FLAGS)
 	KILN_BUILD_DIR="$(abspath $(BUILD))" $(PYTEST) $(IN_PARALLEL) tests/remote -m "$(WHICH)"
@@ -109,4 +111,4 @@ test-ffi: configure $(DEPS)/koffi/.stamp
 
 .PHONY: test test-all test-wide test-rust test-loom test-cpp test-abi test-release test-python test-cli test-million
 .PHONY: test-layers test-docs test-packaging build-asan build-tsan test-asan test-tsan test-examples test-posix
-.PHONY: test-free-threaded test-remote test-remote-wide test-ffi
+.PHONY: test-compilers test-free-threaded test-remote test-remote-wide test-ffi
