@@ -20,7 +20,7 @@ function(kiln_test_program name)
   target_link_libraries(${name} PRIVATE kiln_test_harness)
   kiln_strict(${name})
   # A program of one file has flags of its own.
-  if(precompiled AND ARGC GREATER 2)
+  if(precompiled AND ARGC GREATER 2 AND NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
     target_precompile_headers(${name} REUSE_FROM ${precompiled})
   endif()
   set(has_cases FALSE)
