@@ -123,10 +123,11 @@ def registrations(decompositions: Mapping[Any, object]) -> dict[str, list[Regist
         if (id(op), id(value)) in _own:
             continue
         name = operator_name(op) or (op if isinstance(op, str) else qualified(op))
+        # As text, since a dispatch key raises when it is compared with a string that names none.
+        role = qualified(role) if isinstance(role, type) else getattr(role, "name", role)
         if not is_foreign_operator(name) and not foreign_in(value):
             _own[id(op), id(value)] = op, value
         elif not _is_default(role, op, value):
-            role = qualified(role) if isinstance(role, type) else getattr(role, "name", role)
             found.setdefault(name, []).append(Registration(role, value))
     for name, key in _missed:
         found.setdefault(name, []).append(Registration(key, UNREADABLE))
