@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from .._adapters.adapter import Call, Seam, replace
 from .._adapters.claims import Claim, Entries, assigned
+from .._native import WouldCompileError
 from . import _host
 from ._traced import compilers, is_single_use
 
@@ -43,6 +44,9 @@ _SETTINGS_THAT_TALK = (
     "_inductor.config.runtime_estimations_align_across_all_distributed_ranks",
 )
 _MOST_INPUTS_SHOWN = 1024
+
+# Those of one graph. The first names its function and what changed, but PyTorch swallows it and goes on to the next.
+_refusals: contextvars.ContextVar[list[WouldCompileError] | None] = contextvars.ContextVar("refusals", default=None)
 
 
 def _torch() -> Any:
@@ -99,6 +103,17 @@ def _settings() -> dict[str, object]:
         "fp32_precision": torch.backends.cuda.matmul.fp32_precision,
     }
     return {name: value for name, value in settings.items() if type(value) in (bool, int, float, str) and value}
+
+
+@contextlib.contextmanager
+def _first_refusal() -> Iterator[None]:
+    try:
+        yield
+    except WouldCompileError as error:
+        if (refusals := _refusals.get()) is None:
+            raise
+        refusals.append(error)
+        raise refusals[0] from None
 
 
 class _Compile(NamedTuple):
@@ -165,8 +180,9 @@ class _Level:
                 return None
             self._claims[torchs_key] = claim
             key = label | {self._name: _host.without_threads(torchs_key)} | ({"settings": _settings()} if label else {})
-            if (found := claim.load(key, load, guard=fits)) is not None:
-                return found
+            with _first_refusal():
+                if (found := claim.load(key, load, guard=fits)) is not None:
+                    return found
             # Format 2 has no guards and no manifests: there a key's entries are numbered.
             released = label | _host.released_fields(self._name, torchs_key)
             numbered = (self._entries.released(released | {"variant": number}) for number in itertools.count())
@@ -198,7 +214,7 @@ def install(entries: Entries) -> None:
         # No entry comes of this call, so a peer does better to trace meanwhile, and to wait for the generated code.
         trains = torch.is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in inputs)
         given = (call.arguments[name] for name in ("fw_compiler", "bw_compiler", "partition_fn"))
-        with assigned(compilers, [getattr(each, "compiler_fn", each) for each in given]):
+        with assigned(compilers, [getattr(each, "compiler_fn", each) for each in given]), assigned(_refusals, []):
             return autograd.compile(call, _label(module), wait=not trains and not _has_collectives(module))
 
     # By its name, since it may be just finishing its import.
