@@ -1,33 +1,19 @@
 //! A manifest is only an index: one that is damaged, forged or half-pruned costs a build, and that build repairs it.
 
+#[allow(dead_code)]
+#[path = "dependencies/scene.rs"]
+mod scene;
+
 use std::collections::BTreeMap;
 use std::sync::{Arc, Barrier, Mutex};
 use std::{fs, io, thread};
 
 use kilncache::format::{self, Holds};
 use kilncache::internal::{Contents, Id, MOST_VARIANTS, Manifest};
-use kilncache::{
-    Acquired, Cache, HostStore, Load, Options, Payload, Request, Result, Stats, Store, StoreOptions, ValueType, Verdict,
-};
+use kilncache::{Acquired, Cache, HostStore, Load, Options, Request, Result, Stats, Store, StoreOptions, Verdict};
+use scene::Text;
 
 const KEY: &str = "kernel";
-
-struct Text;
-
-impl ValueType<String> for Text {
-    fn is_serializable(&self) -> bool {
-        true
-    }
-
-    fn serialize(&self, value: &String, out: &mut Vec<u8>) -> Result<()> {
-        out.extend_from_slice(value.as_bytes());
-        Ok(())
-    }
-
-    fn deserialize(&self, payload: Payload) -> Result<String> {
-        Ok(String::from_utf8_lossy(&payload).into())
-    }
-}
 
 type Interruption = Box<dyn FnOnce() + Send>;
 

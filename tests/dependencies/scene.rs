@@ -10,7 +10,7 @@ use kilncache::{
 };
 use tempfile::TempDir;
 
-struct Text;
+pub struct Text;
 
 impl ValueType<String> for Text {
     fn is_serializable(&self) -> bool {
