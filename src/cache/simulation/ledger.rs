@@ -186,7 +186,7 @@ impl Accounts {
 
     /// Of a value that a lookup has returned.
     pub fn check_value(&mut self, asker: Asker, asked: Tick, number: usize) {
-        let (Asker { process, key, device }, made) = (asker, &self.makings[number]);
+        let (Asker { process, key, device }, made, id) = (asker, &self.makings[number], id_of(asker.key));
         let outdates = |removal: &Removal| {
             let since = removal.ticks.start;
             let is_covered = match removal.loss {
@@ -200,7 +200,7 @@ impl Accounts {
             let was_brought_back = self.health[process].stale_read > since
                 || self.has_peer_made(process, since, |change| match change {
                     Change::WroteValue(written) => written == number,
-                    Change::WroteManifest(of) => of == id_of(key),
+                    Change::WroteManifest(of) => of == id,
                     Change::Deleted(_) => false,
                 });
             is_covered && made.ticks.start < since && !was_brought_back
@@ -221,7 +221,7 @@ impl Accounts {
 
     /// Whether a store may lack a value, for a reason that is no fault of the flush that was called at `asked`.
     fn may_be_gone(&self, made: &Making, asked: Tick) -> bool {
-        let (Asker { process, key, .. }, since) = (made.by, made.asked);
+        let (Asker { process, key, .. }, since, id) = (made.by, made.asked, id_of(made.by.key));
         let displaces = |other: &Making| {
             // A put has no guard, and so takes the place of those that are on their way.
             let is_rival = other.is_put && other.ticks.end > since && other.asked != since;
@@ -235,8 +235,7 @@ impl Accounts {
             || self.makings.iter().any(|other| other.by.process == process && other.by.key == key && displaces(other))
             || self.removals.iter().any(takes_away)
             || self.has_peer_made(process, since, |change| match change {
-                Change::Deleted(of) => of == id_of(key),
-                Change::WroteManifest(of) => of == id_of(key),
+                Change::Deleted(of) | Change::WroteManifest(of) => of == id,
                 Change::WroteValue(written) => key >= GUARDED && self.makings[written].by.key == key,
             })
     }
