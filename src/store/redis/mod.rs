@@ -192,12 +192,9 @@ impl Backend for Redis {
         let draft = format!("{key}.{}.tmp", new_token());
         let mut commit = script(COMMIT, &[&draft, &key]);
         commit.arg(chunks.len() + 2).arg(u8::from(replace)).arg(self.expire_ms);
-        if !self.client.run::<bool>(
-            Access::Write,
-            &key,
-            script(BEGIN, &[&draft]).arg(entry.len()).arg(head),
-            deadline,
-        )? {
+        let mut begin = script(BEGIN, &[&draft]);
+        let fits: bool = self.client.run(Access::Write, &key, begin.arg(entry.len()).arg(head), deadline)?;
+        if !fits {
             return Err(io::Error::new(io::ErrorKind::FileTooLarge, "an entry is larger than the server's maxmemory"));
         }
         let filled = chunks.enumerate().try_for_each(|(number, chunk)| {
